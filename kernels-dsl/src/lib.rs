@@ -1,0 +1,4 @@
+//! Warploom's tile language.
+
+pub mod ir;
+pub mod ssa;

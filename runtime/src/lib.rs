@@ -1,0 +1,3 @@
+//! Selects and launches compiled kernels.
+
+pub mod manifest;

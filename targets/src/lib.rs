@@ -1,0 +1,115 @@
+//! What each architecture offers, read from one RON file apiece.
+//!
+//! ```
+//! let hopper = warploom_targets::by_name("sm90")?;
+//! assert_eq!(hopper.shared_bytes_per_block, 227 * 1024);
+//! # Ok::<(), warploom_targets::UnknownTarget>(())
+//! ```
+
+use serde::Deserialize;
+use std::sync::LazyLock;
+use warploom_types::Element;
+
+/// One architecture. Passes ask it for capabilities and never compare SM numbers.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Target {
+    pub name: String,
+    /// The compute capability, times ten.
+    pub capability: u32,
+    /// Whether its PTX uses instructions that later GPUs lack, and so loads on this one alone.
+    pub exclusive: bool,
+    /// The lowest PTX ISA version that has all that the compiler emits for it, times ten.
+    pub ptx_version: u32,
+    pub shared_bytes_per_block: u32,
+    pub shared_bytes_per_sm: u32,
+    pub threads_per_sm: u32,
+    /// Columns of tensor memory.
+    pub tensor_memory_columns: u32,
+    pub copy_engine: CopyEngine,
+    pub matrix_unit: MatrixUnit,
+    pub atoms: Vec<Atom>,
+    pub features: Vec<Feature>,
+    /// What one SM can draw from L2 while all others do, for ranking schedules.
+    pub l2_bytes_per_cycle: u32,
+}
+
+/// How tiles reach shared memory ahead of their use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum CopyEngine {
+    /// `cp.async`, issued by the computing warps.
+    PerThread,
+    /// TMA and mbarriers, issued by a role of its own.
+    Tensor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum MatrixUnit {
+    /// `mma.sync`
+    Warp,
+    /// `wgmma`
+    Warpgroup,
+    /// `tcgen05`
+    TensorMemory,
+}
+
+/// A product that the matrix unit runs natively, over 32 bytes of k at a time.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Atom {
+    pub a: Element,
+    pub b: Element,
+    /// Multiply-adds of one SM in a cycle.
+    pub products_per_cycle: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum Feature {
+    /// `cvt` to and from e4m3 and e5m2.
+    Fp8Conversion,
+    /// `stmatrix`
+    StoreMatrix,
+    /// Clusters with multicast copies.
+    Multicast,
+}
+
+impl Target {
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
+
+    pub fn atom(&self, a: Element, b: Element) -> Option<&Atom> {
+        self.atoms.iter().find(|atom| (atom.a, atom.b) == (a, b))
+    }
+
+    /// The name that LLVM and ptxas know, such as `sm_90a`.
+    pub fn ptx_name(&self) -> String {
+        format!("sm_{}{}", self.capability, if self.exclusive { "a" } else { "" })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("unknown target `{0}`; the targets are {known}", known = names().join(", "))]
+pub struct UnknownTarget(String);
+
+/// Every target, oldest first.
+pub fn all() -> &'static [Target] {
+    static TARGETS: LazyLock<[Target; 4]> = LazyLock::new(|| {
+        [
+            include_str!("../sm80.ron"),
+            include_str!("../sm86.ron"),
+            include_str!("../sm90.ron"),
+            include_str!("../sm100.ron"),
+        ]
+        .map(|text| ron::from_str(text).expect("the target files are valid"))
+    });
+    &*TARGETS
+}
+
+pub fn by_name(name: &str) -> Result<&'static Target, UnknownTarget> {
+    all().iter().find(|target| target.name == name).ok_or_else(|| UnknownTarget(name.to_owned()))
+}
+
+fn names() -> Vec<&'static str> {
+    all().iter().map(|target| target.name.as_str()).collect()
+}
