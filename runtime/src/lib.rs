@@ -1,3 +1,4 @@
 //! Selects and launches compiled kernels.
 
+pub mod device;
 pub mod manifest;

@@ -1,7 +1,7 @@
 //! Element types.
 
 use serde::{Deserialize, Serialize};
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 /// The type of one element of a tile or tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -24,7 +24,34 @@ pub enum Element {
     F32,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("unknown type `{0}`; the types are {known}", known = Element::ALL.map(|element| element.to_string()).join(", "))]
+pub struct UnknownElement(String);
+
 impl Element {
+    pub const ALL: [Self; 15] = [
+        Self::Bool,
+        Self::I4,
+        Self::U4,
+        Self::I8,
+        Self::U8,
+        Self::I32,
+        Self::U32,
+        Self::I64,
+        Self::E2m1,
+        Self::E4m3,
+        Self::E5m2,
+        Self::E8m0,
+        Self::F16,
+        Self::Bf16,
+        Self::F32,
+    ];
+
+    /// Width in a tensor, where an element takes at least a byte.
+    pub const fn bytes(self) -> usize {
+        self.bits().div_ceil(8) as usize
+    }
+
     /// Width in memory. A bool takes a byte, and any non-zero byte is true.
     pub const fn bits(self) -> u32 {
         match self {
@@ -52,5 +79,13 @@ impl Element {
 impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl FromStr for Element {
+    type Err = UnknownElement;
+
+    fn from_str(name: &str) -> Result<Self, UnknownElement> {
+        Self::ALL.into_iter().find(|element| element.to_string() == name).ok_or_else(|| UnknownElement(name.to_owned()))
     }
 }

@@ -67,4 +67,9 @@ impl Signature {
     pub fn param(&self, id: ParamId) -> &Param {
         &self.params[id.0 as usize]
     }
+
+    /// The parameter of this name.
+    pub fn find(&self, name: &str) -> Option<ParamId> {
+        self.params.iter().position(|param| param.name == name).map(|index| ParamId(index as u32))
+    }
 }
