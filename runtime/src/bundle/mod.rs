@@ -1,0 +1,113 @@
+//! A manifest and its PTX, in memory, as one file or as a folder.
+
+mod folder;
+mod packed;
+mod validate;
+
+pub(crate) use validate::MAX_TENSOR_MAP_RANK;
+
+use crate::{
+    Device, Error, Kernel,
+    manifest::{FORMAT_VERSION, Manifest},
+};
+use std::{borrow::Cow, collections::BTreeMap, fmt, io, ops::Range, path::PathBuf, sync::Arc};
+
+/// The most that a manifest or a module may take up as text.
+const MAX_TEXT_BYTES: u64 = 256 << 20;
+/// Size expressions nest deeper than RON allows by default.
+const MAX_RON_DEPTH: usize = 512;
+
+/// Compiled kernels. Clones share the contents.
+#[derive(Clone)]
+pub struct Bundle(Arc<Contents>);
+
+struct Contents {
+    manifest: Manifest,
+    modules: BTreeMap<String, Module>,
+    /// What [`Module::Compressed`] points into.
+    packed: Cow<'static, [u8]>,
+}
+
+enum Module {
+    Text(String),
+    Compressed(Range<usize>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BundleError {
+    #[error("this is not a Warploom bundle")]
+    NotABundle,
+    #[error(
+        "the bundle has format version {0}, but this Warploom reads version {FORMAT_VERSION}; rebuild the bundle, or use the release that built it"
+    )]
+    Version(u32),
+    #[error("the bundle is truncated: it has {found} of {expected} bytes")]
+    Truncated { found: u64, expected: u64 },
+    #[error("the bundle is damaged: its checksum does not match")]
+    Checksum,
+    #[error("{what} is over the limit of {} MiB", limit_bytes >> 20)]
+    TooLarge { what: String, limit_bytes: u64 },
+    #[error("the bundle is malformed: {0}")]
+    Malformed(String),
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+}
+
+impl Bundle {
+    /// `modules` holds the PTX under each name that the manifest uses.
+    pub fn new(manifest: Manifest, modules: BTreeMap<String, String>) -> Self {
+        let modules = modules.into_iter().map(|(name, ptx)| (name, Module::Text(ptx))).collect();
+        Self(Arc::new(Contents { manifest, modules, packed: Cow::Borrowed(&[]) }))
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.0.manifest
+    }
+
+    pub fn module_names(&self) -> impl Iterator<Item = &str> {
+        self.0.modules.keys().map(String::as_str)
+    }
+
+    /// The text of a module, decompressed if need be.
+    pub fn ptx(&self, module: &str) -> Result<Cow<'_, str>, BundleError> {
+        match self.0.modules.get(module) {
+            Some(Module::Text(ptx)) => Ok(ptx.into()),
+            Some(Module::Compressed(range)) => Ok(packed::decompress(&self.0.packed[range.clone()], module)?.into()),
+            None => Err(BundleError::Malformed(format!("it has no module `{module}`"))),
+        }
+    }
+
+    /// Readies a kernel for launches on a device. Its variants are loaded on first use, so keep the result.
+    pub fn kernel(&self, name: &str, device: &Arc<dyn Device>) -> Result<Kernel, Error> {
+        let kernels = &self.manifest().kernels;
+        let index = kernels.iter().position(|kernel| kernel.name == name).ok_or_else(|| Error::UnknownKernel {
+            name: name.to_owned(),
+            known: kernels.iter().map(|kernel| kernel.name.clone()).collect(),
+        })?;
+        validate::kernel(&kernels[index]).map_err(|cause| BundleError::Malformed(format!("in `{name}`, {cause}")))?;
+        Ok(Kernel::new(self.clone(), index, device.clone()))
+    }
+}
+
+impl fmt::Debug for Bundle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kernels: Vec<_> = self.manifest().kernels.iter().map(|kernel| &kernel.name).collect();
+        f.debug_struct("Bundle").field("kernels", &kernels).field("modules", &self.0.modules.len()).finish()
+    }
+}
+
+fn check_version(version: u32) -> Result<(), BundleError> {
+    if version == FORMAT_VERSION { Ok(()) } else { Err(BundleError::Version(version)) }
+}
+
+fn check_size(what: impl fmt::Display, bytes: u64, limit_bytes: u64) -> Result<(), BundleError> {
+    if bytes <= limit_bytes { Ok(()) } else { Err(BundleError::TooLarge { what: what.to_string(), limit_bytes }) }
+}
+
+fn malformed(cause: impl fmt::Display) -> BundleError {
+    BundleError::Malformed(cause.to_string())
+}
+
+fn ron() -> ron::Options {
+    ron::Options::default().with_recursion_limit(MAX_RON_DEPTH)
+}

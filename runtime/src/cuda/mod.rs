@@ -1,0 +1,168 @@
+//! A GPU, through the CUDA driver, which is loaded at run time.
+#![allow(unsafe_code)]
+
+mod context;
+mod driver;
+mod module;
+mod tensor_map;
+
+use crate::{device::*, kernel::lock};
+use context::Context;
+use cudarc::driver::sys;
+use driver::call;
+use std::{collections::HashMap, ffi::c_void, ptr, sync::Mutex, time::Duration};
+
+/// One GPU, in one context. Calls work from any thread, and leave its current context as they found it.
+///
+/// Dropping it waits for the GPU and unloads its kernels, so it must outlive any graph that captured a launch.
+pub struct Cuda {
+    context: Context,
+    description: Description,
+    /// Each `CUmodule`, by the hash of its PTX.
+    modules: Mutex<HashMap<blake3::Hash, usize>>,
+}
+
+impl Cuda {
+    /// How many GPUs the driver offers.
+    pub fn count() -> Result<usize, DeviceError> {
+        context::count()
+    }
+
+    /// Opens a GPU in its primary context, the one that PyTorch and the CUDA runtime use.
+    pub fn open(ordinal: usize) -> Result<Self, DeviceError> {
+        Self::within(Context::primary(ordinal)?)
+    }
+
+    /// Works in the caller's `CUcontext`.
+    ///
+    /// # Safety
+    /// The context must outlive the result.
+    pub unsafe fn borrow(context: *mut c_void) -> Result<Self, DeviceError> {
+        // SAFETY: the caller's promise.
+        Self::within(unsafe { Context::borrowed(context.cast()) }?)
+    }
+
+    fn within(context: Context) -> Result<Self, DeviceError> {
+        Ok(Self { description: context.describe()?, context, modules: Mutex::default() })
+    }
+}
+
+// SAFETY, for every block below: `enter` makes the live context current, and each host pointer refers to a local or an
+// argument that outlives the driver's use of it. Handles and device addresses are the caller's, as the trait says.
+impl Device for Cuda {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<u64, DeviceError> {
+        let _current = self.context.enter()?;
+        let mut address = 0;
+        unsafe { call!(cuMemAlloc_v2(&mut address, bytes)) }?;
+        Ok(address)
+    }
+
+    fn free(&self, address: u64) -> Result<(), DeviceError> {
+        let _current = self.context.enter()?;
+        // The driver does not promise that freeing waits.
+        unsafe { call!(cuCtxSynchronize()).and(call!(cuMemFree_v2(address))) }
+    }
+
+    fn upload(&self, to: u64, bytes: &[u8], stream: Stream) -> Result<(), DeviceError> {
+        let _current = self.context.enter()?;
+        unsafe { call!(cuMemcpyHtoDAsync_v2(to, bytes.as_ptr().cast(), bytes.len(), raw(stream))) }?;
+        // Pinned memory is read only when the stream gets there.
+        self.synchronize(stream)
+    }
+
+    fn download(&self, from: u64, bytes: &mut [u8], stream: Stream) -> Result<(), DeviceError> {
+        let _current = self.context.enter()?;
+        unsafe { call!(cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), from, bytes.len(), raw(stream))) }?;
+        self.synchronize(stream)
+    }
+
+    fn fill(&self, to: u64, value: u8, bytes: usize, stream: Stream) -> Result<(), DeviceError> {
+        let _current = self.context.enter()?;
+        unsafe { call!(cuMemsetD8Async(to, value, bytes, raw(stream))) }
+    }
+
+    fn load(&self, ptx: &str, entry: &str) -> Result<Function, DeviceError> {
+        let current = self.context.enter()?;
+        let hash = blake3::hash(ptx.as_bytes());
+        let mut modules = lock(&self.modules);
+        let module = match modules.get(&hash) {
+            Some(&module) => module,
+            None => *modules.entry(hash).or_insert(module::assemble(&current, ptx, entry)? as usize),
+        };
+        unsafe { module::function(module as sys::CUmodule, entry, self.description.shared_bytes_per_block) }
+    }
+
+    fn encode_tensor_map(&self, request: &TensorMapRequest) -> Result<TensorMap, DeviceError> {
+        let map = tensor_map::encode(&self.context.enter()?, request)?;
+        Ok(tensor_map::mend(map, request, &self.description))
+    }
+
+    fn resident_blocks(&self, function: Function, block: BlockShape) -> Result<u32, DeviceError> {
+        let _current = self.context.enter()?;
+        unsafe { module::resident_blocks(function.0 as sys::CUfunction, block, self.description.sm_count) }
+    }
+
+    fn launch(&self, launch: &Launch, stream: Stream) -> Result<(), DeviceError> {
+        let _current = self.context.enter()?;
+        // The driver only reads through these, and has copied the values when it returns.
+        let pointer = |parameter: &Parameter| match parameter {
+            Parameter::Bits32(bits) => ptr::from_ref(bits) as *mut c_void,
+            Parameter::Bits64(bits) => ptr::from_ref(bits) as *mut c_void,
+            Parameter::TensorMap(map) => ptr::from_ref::<TensorMap>(map) as *mut c_void,
+        };
+        let mut pointers: Vec<_> = launch.parameters.iter().map(pointer).collect();
+        let parameters = if pointers.is_empty() { ptr::null_mut() } else { pointers.as_mut_ptr() };
+        // The cluster needs no launch attribute, as the PTX declares it.
+        let (function, BlockShape { threads, shared_bytes, .. }) = (launch.function.0 as sys::CUfunction, launch.block);
+        let (blocks, stream, extra) = (launch.blocks, raw(stream), ptr::null_mut());
+        unsafe { call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, parameters, extra)) }
+    }
+
+    fn synchronize(&self, stream: Stream) -> Result<(), DeviceError> {
+        let _current = self.context.enter()?;
+        unsafe { call!(cuStreamSynchronize(raw(stream))) }
+    }
+
+    fn record_event(&self, stream: Stream) -> Result<Event, DeviceError> {
+        let _current = self.context.enter()?;
+        let mut event = ptr::null_mut();
+        unsafe {
+            call!(cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DEFAULT as u32))?;
+            call!(cuEventRecord(event, raw(stream))).inspect_err(|_| _ = sys::cuEventDestroy_v2(event))?;
+        }
+        Ok(Event(event as usize))
+    }
+
+    fn elapsed(&self, start: Event, end: Event) -> Result<Duration, DeviceError> {
+        let _current = self.context.enter()?;
+        let (start, end) = (start.0 as sys::CUevent, end.0 as sys::CUevent);
+        let mut milliseconds = 0.0;
+        unsafe {
+            let measured =
+                call!(cuEventSynchronize(end)).and_then(|()| call!(cuEventElapsedTime(&mut milliseconds, start, end)));
+            measured.and(call!(cuEventDestroy_v2(start))).and(call!(cuEventDestroy_v2(end)))?;
+        }
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        let modules = lock(&self.modules);
+        if let (false, Ok(_current)) = (modules.is_empty(), self.context.enter()) {
+            // SAFETY: the modules were loaded in this context, and their kernels have finished.
+            unsafe {
+                let _ = sys::cuCtxSynchronize();
+                modules.values().for_each(|&module| _ = sys::cuModuleUnload(module as sys::CUmodule));
+            }
+        }
+    }
+}
+
+fn raw(stream: Stream) -> sys::CUstream {
+    stream.0 as sys::CUstream
+}

@@ -1,0 +1,74 @@
+//! Turns the arguments of a call into the parameters of a PTX entry.
+
+use super::{Kernel, Selection};
+use crate::{
+    Device, DeviceError, Error, TensorView, Value,
+    bundle::MAX_TENSOR_MAP_RANK,
+    device::{Parameter, TensorMap, TensorMapRequest},
+    manifest::Argument,
+};
+use warploom_types::{BindError, Element, ParamId};
+
+const L2_PROMOTION_BYTES: u32 = 128;
+
+impl Kernel {
+    pub(super) fn parameters(&self, selection: &Selection, arguments: &[Value]) -> Result<Vec<Parameter>, Error> {
+        let (signature, variant) = self.entries(selection.variant);
+        let view = |tensor: ParamId| arguments[tensor.0 as usize].view();
+        let aligned = |tensor: ParamId| view(tensor).filter(|view| view.is_aligned());
+        let mut parameters = Vec::with_capacity(variant.arguments.len());
+        for argument in &variant.arguments {
+            parameters.push(match *argument {
+                Argument::Address(tensor) => Parameter::Bits64(view(tensor).map_or(0, TensorView::address)),
+                Argument::Stride { tensor, axis } => {
+                    Parameter::Bits64(view(tensor).map_or(0, |view| view.strides()[axis as usize] as u64))
+                }
+                Argument::Size(ref size) => match selection.bindings.evaluate(size).map(i32::try_from) {
+                    Some(Ok(value)) => Parameter::Bits32(value as u32),
+                    _ => return Err(self.refuse(BindError::Overflow(size.show(signature)).into())),
+                },
+                Argument::Scalar(id) => match (arguments[id.0 as usize], signature.param(id).element) {
+                    // Calls that differ in floats alone share a selection, so its bindings may hold another's.
+                    (Value::Float(number), _) => Parameter::Bits32(number.to_bits()),
+                    (_, Element::I64) => Parameter::Bits64(selection.bindings.scalar(id).0),
+                    _ => Parameter::Bits32(selection.bindings.scalar(id).0 as u32),
+                },
+                Argument::Present(tensor) => Parameter::Bits32(view(tensor).is_some().into()),
+                Argument::Aligned(tensor) => Parameter::Bits32(aligned(tensor).is_some().into()),
+                Argument::TensorMap { tensor, ref tile, swizzle_bytes } => {
+                    Parameter::TensorMap(Box::new(match aligned(tensor) {
+                        Some(view) => tensor_map(&*self.device, view, tile, swizzle_bytes)?,
+                        None => TensorMap([0; 128]),
+                    }))
+                }
+            });
+        }
+        Ok(parameters)
+    }
+}
+
+fn tensor_map(
+    device: &dyn Device,
+    view: &TensorView,
+    tile: &[u32],
+    swizzle_bytes: u32,
+) -> Result<TensorMap, DeviceError> {
+    let (rank, width) = (tile.len(), view.element().bytes() as u64);
+    let (mut sizes, mut byte_strides) = ([0; MAX_TENSOR_MAP_RANK], [0; MAX_TENSOR_MAP_RANK]);
+    let mut reversed_tile = [0; MAX_TENSOR_MAP_RANK];
+    for (axis, (size, stride)) in view.axes().rev().enumerate() {
+        sizes[axis] = size as u64;
+        // Any legal stride serves an axis of size 1, and the length of an aligned row is one.
+        byte_strides[axis] = width * if size == 1 { sizes[0] } else { stride as u64 };
+        reversed_tile[axis] = tile[rank - 1 - axis];
+    }
+    device.encode_tensor_map(&TensorMapRequest {
+        element_bytes: width as u32,
+        address: view.address(),
+        sizes: &sizes[..rank],
+        byte_strides: &byte_strides[1..rank],
+        tile: &reversed_tile[..rank],
+        swizzle_bytes,
+        l2_promotion_bytes: L2_PROMOTION_BYTES,
+    })
+}

@@ -1,0 +1,110 @@
+//! Ranks the variants that can serve a call.
+
+use super::{Kernel, VariantId, accept};
+use crate::{
+    CallError, Error, Value,
+    device::Description,
+    manifest::{Architecture, Grid, Variant},
+};
+use std::cmp::Reverse;
+use warploom_types::Bindings;
+
+const MAX_INSTANCES: i64 = i32::MAX as i64;
+
+/// A variant that can serve a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    pub id: VariantId,
+    /// The size of its grid.
+    pub instances: u32,
+    /// How long the busiest SM should take.
+    pub estimated_cycles: i64,
+}
+
+impl Kernel {
+    /// The candidates, best first, and the bindings of the first.
+    pub(super) fn rank(
+        &self,
+        arguments: &[Value],
+        only: Option<VariantId>,
+    ) -> Result<(Vec<Candidate>, Bindings), Error> {
+        let specializations = &self.manifest().specializations;
+        let accepted = accept::accepting(specializations, arguments).map_err(|cause| self.refuse(cause))?;
+        let (mut ranked, mut reasons) = (Vec::new(), Vec::new());
+        for &(specialization, ref bindings) in &accepted {
+            let ids = (0..specializations[specialization].variants.len())
+                .map(|variant| VariantId { specialization, variant });
+            for id in ids.filter(|&id| only.is_none_or(|only| only == id)) {
+                match self.consider(id, bindings, arguments) {
+                    Ok(candidate) => ranked.push((candidate, bindings)),
+                    Err(reason) if !reasons.contains(&reason) => reasons.push(reason),
+                    Err(_) => {}
+                }
+            }
+        }
+        ranked.sort_by_key(|(candidate, _)| {
+            (Reverse(self.entries(candidate.id).1.target.capability), candidate.estimated_cycles)
+        });
+        match ranked.first() {
+            Some(&(_, bindings)) => Ok((ranked.iter().map(|&(candidate, _)| candidate).collect(), bindings.clone())),
+            None if reasons.is_empty() => Err(self.no_variant(vec![match only {
+                Some(id) => format!("{id:?} is not a variant of a specialisation that accepts these arguments"),
+                None => "none was built for these types and choices".to_owned(),
+            }])),
+            None => Err(self.no_variant(reasons)),
+        }
+    }
+
+    pub(super) fn no_variant(&self, reasons: Vec<String>) -> Error {
+        let Description { name, capability, .. } = self.device.description();
+        self.refuse(CallError::NoVariant { device: format!("{name} (sm{capability})"), reasons })
+    }
+
+    /// The error is the reason to pass the variant over.
+    fn consider(&self, id: VariantId, bindings: &Bindings, arguments: &[Value]) -> Result<Candidate, String> {
+        let (signature, variant) = self.entries(id);
+        let (device, target) = (self.device.description(), &variant.target.name);
+        if let Some(wanted) = self.architecture.as_ref().filter(|&wanted| wanted != target) {
+            return Err(format!("{target} code is ruled out, as {wanted} was asked for"));
+        }
+        check_device(variant, device)?;
+        let instances = count_instances(&variant.grid, bindings)
+            .ok_or_else(|| format!("the grid has over {MAX_INSTANCES} instances; split the call"))?;
+        let is_unaligned = |tensor: u32| arguments[tensor as usize].view().is_some_and(|view| !view.is_aligned());
+        if let Some(&tensor) = variant.aligned.iter().find(|tensor| instances > 0 && is_unaligned(tensor.0)) {
+            return Err(format!(
+                "{target} code needs `{}` to be aligned: not empty, a last stride of 1, and an address, rows and other \
+                 strides that are multiples of 16 bytes",
+                signature.param(tensor).name
+            ));
+        }
+        let on_busiest_sm = instances.div_ceil(device.sm_count.max(1)).max(variant.grid.blocks_per_sm);
+        let cycles = bindings.evaluate(&variant.cycles).unwrap_or(i64::MAX);
+        Ok(Candidate { id, instances, estimated_cycles: cycles.saturating_mul(on_busiest_sm.into()) })
+    }
+}
+
+fn check_device(variant: &Variant, device: &Description) -> Result<(), String> {
+    let Architecture { ref name, capability, exclusive, ptx_version } = variant.target;
+    let version = |tenths: u32| format!("{}.{}", tenths / 10, tenths % 10);
+    if exclusive && device.capability != capability {
+        Err(format!("{name} code runs on sm{capability} alone"))
+    } else if device.capability < capability {
+        Err(format!("{name} code needs sm{capability} or later"))
+    } else if device.ptx_version < ptx_version {
+        let (needed, taken) = (version(ptx_version), version(device.ptx_version));
+        Err(format!("{name} code needs a driver that takes PTX {needed}, and this one stops at {taken}; update it"))
+    } else if device.shared_bytes_per_block < variant.shared_bytes {
+        let (needed, limit) = (variant.shared_bytes, device.shared_bytes_per_block);
+        Err(format!("{name} code needs {needed} bytes of shared memory, and a block can have {limit}"))
+    } else {
+        Ok(())
+    }
+}
+
+/// `None` if there are too many.
+fn count_instances(grid: &Grid, bindings: &Bindings) -> Option<u32> {
+    let extents = grid.extents.iter().map(|extent| bindings.evaluate(extent).unwrap_or(i64::MAX).max(0));
+    let instances = extents.fold(1, i64::saturating_mul);
+    (instances <= MAX_INSTANCES).then_some(instances as u32)
+}
