@@ -1,0 +1,87 @@
+use crate::{fixture::*, recorder::Recorder};
+use std::fs;
+use warploom_runtime::{Bundle, Stream, manifest::*};
+use warploom_types::{ParamId, SizeExpr, SizeId, SizeOp};
+
+fn sample() -> Bundle {
+    let deep = (0..60).fold(M, |sum, _| SizeExpr::binary(SizeOp::Add, sum, N));
+    bundle(&[variant("old", 80, 64), Variant { cycles: deep, ..variant("new", 90, 64) }])
+}
+
+#[test]
+fn bytes_round_trip_and_repeat() {
+    let bytes: &'static [u8] = sample().to_bytes().unwrap().leak();
+    let read = Bundle::from_bytes(bytes).unwrap();
+    assert_eq!(read.manifest(), sample().manifest());
+    assert_eq!(read.to_bytes().unwrap(), bytes);
+    let device = Recorder::hopper();
+    device.kernel(&read).launch(&call_with_rows(1), Stream::DEFAULT).unwrap();
+    assert_eq!(device.take_log(), ["load new", "launch 1 on 0"]);
+}
+
+#[test]
+fn every_truncation_and_every_altered_byte_is_refused() {
+    let bytes = sample().to_bytes().unwrap();
+    let altered = |index: usize| {
+        let mut bytes = bytes.clone();
+        bytes[index] ^= 2;
+        Bundle::from_bytes(bytes)
+    };
+    for index in 0..bytes.len() {
+        assert_refused(
+            Bundle::from_bytes(bytes[..index].to_vec()),
+            if index < 8 { "not a Warploom" } else { "truncated" },
+        );
+        assert!(altered(index).is_err(), "byte {index}");
+    }
+    assert_refused(altered(8), "format version 3, but this Warploom reads version 1");
+    assert_refused(altered(18), "over the limit of 1024 MiB");
+    assert_refused(altered(60), "checksum");
+    assert_refused(Bundle::from_bytes([&bytes[..], b"\n"].concat()), "checksum");
+}
+
+#[test]
+fn a_folder_round_trips_as_an_editor_saves_it() {
+    let folder = tempfile::tempdir().unwrap();
+    sample().write_dir(&folder).unwrap();
+    let path = folder.path().join("manifest.ron");
+    let text = fs::read_to_string(&path).unwrap();
+    fs::write(&path, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+    assert_eq!(Bundle::read_dir(&folder).unwrap().to_bytes().unwrap(), sample().to_bytes().unwrap());
+
+    fs::write(&path, text.replace("format_version: 1", "format_version: 2").replace("threads", "warps")).unwrap();
+    assert_refused(Bundle::read_dir(&folder), "format version 2");
+    fs::write(&path, text.replace("\"old\"", "\"../old\"")).unwrap();
+    assert_refused(Bundle::read_dir(&folder), "not a plain file name");
+    fs::write(&path, text.replace("\"old\"", "\"lost\"")).unwrap();
+    assert_refused(Bundle::read_dir(&folder), "lost.ptx");
+    fs::File::create(&path).unwrap().set_len(1 << 30).unwrap();
+    assert_refused(Bundle::read_dir(&folder), "over the limit of 256 MiB");
+}
+
+#[test]
+fn rewriting_a_folder_removes_only_its_own_old_modules() {
+    let folder = tempfile::tempdir().unwrap();
+    sample().write_dir(&folder).unwrap();
+    fs::write(folder.path().join("mine.ptx"), "").unwrap();
+    bundle(&[variant("new", 90, 64)]).write_dir(&folder).unwrap();
+    let mut names: Vec<_> = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    names.sort();
+    assert_eq!(names, ["manifest.ron", "mine.ptx", "new.ptx"]);
+}
+
+#[test]
+fn a_manifest_that_refers_to_nothing_is_refused() {
+    let device = Recorder::hopper() as _;
+    for argument in [
+        Argument::Address(ParamId(9)),
+        Argument::Scalar(X),
+        Argument::Stride { tensor: X, axis: 2 },
+        Argument::Size(SizeExpr::Size(SizeId(2))),
+        Argument::TensorMap { tensor: X, tile: vec![8], swizzle_bytes: 0 },
+    ] {
+        let bundle = bundle(&[Variant { arguments: vec![argument], ..variant("odd", 90, 64) }]);
+        assert_refused(bundle.kernel("scale", &device), "module `odd` does not fit its signature");
+    }
+    assert_refused(sample().kernel("scal", &device), "there is no kernel `scal`; the kernels are scale");
+}

@@ -1,0 +1,4 @@
+mod bind;
+mod host_tensor;
+mod number;
+mod size;
