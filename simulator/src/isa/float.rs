@@ -1,0 +1,106 @@
+//! Floating-point arithmetic. An approximate instruction gets the accurate result.
+
+use super::convert::Finish;
+use super::{Decoded, wordwise};
+use crate::decoder::Decoder;
+use crate::numbers::{Format, Rounding, Type, sum_to_odd};
+
+pub fn arithmetic(name: &str, ty: Type, format: Format, decoder: &mut Decoder) -> Decoded {
+    decoder.since(match (format, name) {
+        (Format::Bf16, "add" | "sub" | "mul") => 90,
+        (Format::Bf16, _) | (Format::F16, "min" | "max") => 80,
+        _ => 0,
+    })?;
+    decoder.ignore(&["approx", "full"]);
+    let finish = Finish::decode(decoder);
+    if ty == Type::F32 && finish == Finish::PLAIN {
+        match name {
+            "add" => return native(decoder, |[a, b]| a + b),
+            "sub" => return native(decoder, |[a, b]| a - b),
+            "mul" => return native(decoder, |[a, b]| a * b),
+            "div" => return native(decoder, |[a, b]| a / b),
+            "fma" | "mad" => return native(decoder, |[a, b, c]| a.mul_add(b, c)),
+            _ => {}
+        }
+    }
+    // Only when rounding down is an exact sum of opposite values a negative zero.
+    let add =
+        move |a: f64, b: f64| if finish.rounding == Rounding::Down { -sum_to_odd(-a, -b) } else { sum_to_odd(a, b) };
+    let form = Form { ty, format, finish };
+    match name {
+        "add" => form.apply(decoder, move |[a, b]| add(a, b)),
+        "sub" => form.apply(decoder, move |[a, b]| add(a, -b)),
+        "mul" => form.apply(decoder, |[a, b]| a * b),
+        "div" => form.apply(decoder, |[a, b]| a / b),
+        "fma" | "mad" => form.apply(decoder, move |[a, b, c]| add(a * b, c)),
+        "abs" => form.apply(decoder, |[a]| a.abs()),
+        "neg" => form.apply(decoder, |[a]| -a),
+        "copysign" if ty == Type::F32 => wordwise(decoder, |[sign, value]| sign & 1 << 31 | value & !(1 << 31)),
+        "min" | "max" => {
+            let (larger, keeps_nan) = (name == "max", decoder.flag("NaN"));
+            let pick = move |a: f64, b: f64| match (a.is_nan(), b.is_nan()) {
+                (false, false) if a.total_cmp(&b).is_gt() == larger => a,
+                (true, _) if keeps_nan => a,
+                (_, true) if !keeps_nan => a,
+                _ => b,
+            };
+            if decoder.operands_left() == 4 {
+                decoder.since(100)?;
+                return form.apply(decoder, move |[a, b, c]| pick(pick(a, b), c));
+            }
+            form.apply(decoder, move |[a, b]| pick(a, b))
+        }
+        _ => Err(decoder.unknown()),
+    }
+}
+
+pub fn function(name: &str, decoder: &mut Decoder) -> Decoded {
+    decoder.ignore(&["approx"]);
+    let ty = decoder.ty()?;
+    let format = ty.format().ok_or_else(|| decoder.unknown())?;
+    decoder.since(if format == Format::Bf16 { 90 } else { 0 })?;
+    let function: fn(f64) -> f64 = match name {
+        "sqrt" => f64::sqrt,
+        "rsqrt" => |value| value.sqrt().recip(),
+        "rcp" => f64::recip,
+        "ex2" => f64::exp2,
+        "lg2" => f64::log2,
+        "sin" => f64::sin,
+        "cos" => f64::cos,
+        _ => f64::tanh,
+    };
+    Form { ty, format, finish: Finish::decode(decoder) }.apply(decoder, move |[value]| function(value))
+}
+
+fn native<const N: usize>(decoder: &mut Decoder, compute: impl Fn([f32; N]) -> f32 + Send + Sync + 'static) -> Decoded {
+    wordwise(decoder, move |words| {
+        let result = compute(words.map(f32::from_bits));
+        if result.is_nan() { 0x7fff_ffff } else { result.to_bits() }
+    })
+}
+
+struct Form {
+    ty: Type,
+    format: Format,
+    finish: Finish,
+}
+
+impl Form {
+    /// Computes each packed element in f64, and rounds it once.
+    fn apply<const N: usize>(
+        self,
+        decoder: &mut Decoder,
+        compute: impl Fn([f64; N]) -> f64 + Send + Sync + 'static,
+    ) -> Decoded {
+        let Form { ty, format, finish } = self;
+        let element = move |operands: [u64; N], shift: u32| {
+            let values = operands.map(|operand| finish.flush(format, format.decode(operand >> shift)));
+            finish.encode(format, compute(values)) << shift
+        };
+        let (is_pair, width) = (ty.bits > format.bits(), format.bits());
+        decoder.since(if ty.bits == 64 { 100 } else { 0 })?;
+        super::lanewise(decoder, move |operands| {
+            element(operands, 0) | if is_pair { element(operands, width) } else { 0 }
+        })
+    }
+}

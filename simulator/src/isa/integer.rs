@@ -1,0 +1,47 @@
+//! Integer arithmetic.
+
+use super::{Decoded, lanewise, wordwise};
+use crate::decoder::Decoder;
+use crate::numbers::Type;
+
+pub fn arithmetic(name: &str, ty: Type, decoder: &mut Decoder) -> Decoded {
+    let value = move |bits| ty.integer(bits);
+    match name {
+        "add" if decoder.flag("sat") => lanewise(decoder, move |[a, b]| ty.saturate(value(a) + value(b))),
+        "sub" if decoder.flag("sat") => lanewise(decoder, move |[a, b]| ty.saturate(value(a) - value(b))),
+        "add" if ty.bits <= 32 => wordwise(decoder, |[a, b]| a.wrapping_add(b)),
+        "add" => lanewise(decoder, |[a, b]| a.wrapping_add(b)),
+        "sub" => lanewise(decoder, |[a, b]| a.wrapping_sub(b)),
+        "neg" => lanewise(decoder, |[a]| a.wrapping_neg()),
+        "abs" => lanewise(decoder, move |[a]| value(a).abs() as u64),
+        "min" | "max" => {
+            let (larger, least) = (name == "max", if decoder.flag("relu") { 0 } else { i128::MIN });
+            lanewise(decoder, move |[a, b]| {
+                value(if (value(a) > value(b)) == larger { a } else { b }).max(least) as u64
+            })
+        }
+        // The ISA leaves a division by zero unspecified, and lanes whose result is unused may do one.
+        "div" => lanewise(decoder, move |[a, b]| value(a).checked_div(value(b)).unwrap_or(-1) as u64),
+        "rem" => lanewise(decoder, move |[a, b]| value(a).checked_rem(value(b)).unwrap_or(-1) as u64),
+        "mul" | "mad" => {
+            let high = decoder.choice(&["lo", "hi", "wide"])? == "hi";
+            let product = move |a, b| match high {
+                true => (value(a).wrapping_mul(value(b)) >> ty.bits) as u64,
+                false => ty.extend(a).wrapping_mul(ty.extend(b)),
+            };
+            match name {
+                "mul" => lanewise(decoder, move |[a, b]| product(a, b)),
+                _ => lanewise(decoder, move |[a, b, c]| product(a, b).wrapping_add(c)),
+            }
+        }
+        _ => Err(decoder.unknown()),
+    }
+}
+
+pub fn dot_product(decoder: &mut Decoder) -> Decoded {
+    let (left, right) = (Type { bits: 8, ..decoder.ty()? }, Type { bits: 8, ..decoder.ty()? });
+    lanewise(decoder, move |[a, b, c]| {
+        let product = |byte: u32| left.extend(a >> (8 * byte)).wrapping_mul(right.extend(b >> (8 * byte)));
+        (0..4).map(product).fold(c, u64::wrapping_add)
+    })
+}
