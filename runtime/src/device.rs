@@ -57,6 +57,13 @@ pub struct Description {
     pub ptx_version: u32,
 }
 
+impl Description {
+    /// Whether the GPU runs code for this capability. `exclusive` code runs on no later one.
+    pub fn runs(&self, capability: u32, exclusive: bool) -> bool {
+        if exclusive { self.capability == capability } else { self.capability >= capability }
+    }
+}
+
 /// A `CUstream` of the device's context, as an integer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stream(pub usize);

@@ -106,6 +106,19 @@ impl HostTensor {
         (0..self.len()).map(|index| self.element.decode(self.get(index))).collect()
     }
 
+    /// A copy in which axis `i` is axis `order[i]` of this tensor. `order` must list each axis once.
+    pub fn permute(&self, order: &[usize]) -> Self {
+        let shape: Vec<_> = order.iter().map(|&axis| self.shape[axis]).collect();
+        let strides: Vec<usize> = order.iter().map(|&axis| self.shape[axis + 1..].iter().product()).collect();
+        let mut permuted = Self::zeros(self.element, &shape);
+        for index in 0..permuted.len() {
+            let step = |(rest, offset), (size, stride)| (rest / size, offset + rest % size * stride);
+            let (_, source) = shape.iter().zip(&strides).rev().fold((index, 0), step);
+            permuted.set(index, self.get(source));
+        }
+        permuted
+    }
+
     /// The tensor as an argument of [`Signature::bind`](crate::Signature::bind).
     pub fn given(&self) -> Given<'_> {
         Given::Tensor { element: self.element, shape: &self.shape }

@@ -87,10 +87,8 @@ impl Kernel {
 fn check_device(variant: &Variant, device: &Description) -> Result<(), String> {
     let Architecture { ref name, capability, exclusive, ptx_version } = variant.target;
     let version = |tenths: u32| format!("{}.{}", tenths / 10, tenths % 10);
-    if exclusive && device.capability != capability {
-        Err(format!("{name} code runs on sm{capability} alone"))
-    } else if device.capability < capability {
-        Err(format!("{name} code needs sm{capability} or later"))
+    if !device.runs(capability, exclusive) {
+        Err(format!("{name} code needs sm{capability}{}", if exclusive { "" } else { " or later" }))
     } else if device.ptx_version < ptx_version {
         let (needed, taken) = (version(ptx_version), version(device.ptx_version));
         Err(format!("{name} code needs a driver that takes PTX {needed}, and this one stops at {taken}; update it"))

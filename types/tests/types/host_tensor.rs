@@ -18,3 +18,9 @@ fn random_floats_are_standard_normal_and_follow_the_seed() {
         assert!(tensor != HostTensor::random(Element::Bf16, &[length], 2));
     }
 }
+
+#[test]
+fn permuting_moves_the_elements() {
+    let permuted = HostTensor::from_fn(Element::I32, &[2, 1, 3], |index| index as f64).permute(&[2, 0, 1]);
+    assert_eq!((permuted.shape(), permuted.to_f64()), (&[3, 2, 1][..], vec![0.0, 3.0, 1.0, 4.0, 2.0, 5.0]));
+}

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Checks formatting and lints, then runs every test.
+source "$(dirname "$0")/common.sh"
+
+cargo fmt --all --check
+cargo clippy --locked --workspace --all-targets -- -D warnings
+
+mapfile -t python_files < <(find . \( -name '.?*' -o -name target -o -name dist \) -prune -o -name '*.py' -print)
+if ((${#python_files[@]})); then
+    ruff format --check "${python_files[@]}"
+    ruff check "${python_files[@]}"
+    mypy --strict "${python_files[@]}"
+fi
+
+cargo test --locked --workspace --no-fail-fast
