@@ -18,6 +18,7 @@ conda_install() {
     local conda
     for conda in micromamba mamba conda; do
         has $conda || continue
+        [[ $tools != *' '* ]] || fail "Rust cannot link an LLVM whose path has a space. Move this folder, and try again."
         echo "Installing with $conda into .tools/llvm: $*" >&2
         rm -rf "$tools/llvm"
         $conda create -y -q -p "$tools/llvm" --override-channels -c conda-forge "$@" && touch "$tools/llvm/ready" && return

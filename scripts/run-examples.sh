@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Compiles the example kernels, then runs one and compares it with the interpreter.
+source "$(dirname "$0")/common.sh"
+
+warploom() {
+    echo "\$ warploom $*"
+    cargo run --locked -q -p warploom -- "$@"
+    echo
+}
+
+cargo build --locked -p warploom
+for file in examples/kernels/*.tile; do
+    warploom build "$file" -o "target/bundles/$(basename "$file" .tile)"
+done
+warploom run examples/kernels/linear_gelu.tile --size M=200,N=328,K=264 --set T=bf16
