@@ -13,3 +13,7 @@ if ((${#python_files[@]})); then
 fi
 
 cargo test --locked --workspace --no-fail-fast
+# Tests that read the vectors live in modules called `golden`, and are ignored by default.
+if [[ -n ${WARPLOOM_VECTORS:-} ]]; then
+    cargo test --locked --workspace --no-fail-fast --tests -- --ignored golden::
+fi

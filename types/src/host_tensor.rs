@@ -108,6 +108,9 @@ impl HostTensor {
 
     /// A copy in which axis `i` is axis `order[i]` of this tensor. `order` must list each axis once.
     pub fn permute(&self, order: &[usize]) -> Self {
+        if order.is_sorted() {
+            return self.clone();
+        }
         let shape: Vec<_> = order.iter().map(|&axis| self.shape[axis]).collect();
         let strides: Vec<usize> = order.iter().map(|&axis| self.shape[axis + 1..].iter().product()).collect();
         let mut permuted = Self::zeros(self.element, &shape);

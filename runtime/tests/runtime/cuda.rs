@@ -1,7 +1,7 @@
 //! The CUDA device against a mock driver. A process loads its driver once, so each scenario gets a process of its own.
 #![cfg(target_os = "linux")]
 
-use crate::fixture::*;
+use crate::{fixture::*, mock};
 use std::{env, process::Command, sync::Arc, thread};
 use warploom_runtime::{
     Cuda, Device, DeviceError, Stream,
@@ -18,16 +18,11 @@ fn under_mock(test: &str, version: u32, scenario: impl FnOnce()) -> Option<Vec<S
         }
         return None;
     }
-    let folder = tempfile::tempdir().unwrap();
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runtime/mock/libcuda.rs");
-    let built = Command::new("rustc")
-        .args(["--edition=2024", "--crate-type=cdylib", "--crate-name=cuda", source, "--out-dir"])
-        .arg(folder.path())
-        .status();
-    assert!(built.unwrap().success());
+    let folder = mock::build();
     let output = Command::new(env::current_exe().unwrap())
         .args(["--exact", &format!("cuda::{test}"), "--nocapture", "--quiet"])
         .env(VERSION_VARIABLE, version.to_string())
+        .env("MOCK_CUDA_LOG", "1")
         .env("LD_LIBRARY_PATH", folder.path())
         .output()
         .unwrap();

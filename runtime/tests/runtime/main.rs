@@ -3,6 +3,7 @@ mod checks;
 mod cuda;
 mod fixture;
 mod launch;
+mod mock;
 mod recorder;
 mod select;
 mod view;

@@ -1,9 +1,12 @@
-//! A stand-in for the CUDA driver, with two GPUs. It runs nothing, and prints the calls that matter.
+//! A stand-in for the CUDA driver, with two GPUs. It runs nothing, and can print the calls that matter.
 //!
 //! It is written from the driver's C interface, with plain integers, to be independent of the bindings.
 #![allow(non_snake_case)]
 
-use std::{cell::RefCell, ffi::{CStr, c_char}, slice};
+use std::{
+    cell::{Cell, RefCell},
+    ffi::{CStr, c_char},
+};
 
 const INVALID_CONTEXT: u32 = 201;
 const INVALID_PTX: u32 = 218;
@@ -11,10 +14,22 @@ const INVALID_PTX: u32 = 218;
 thread_local! {
     /// The primary context of GPU `n` is `100 + n`.
     static CONTEXTS: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+    static NEXT_ADDRESS: Cell<u64> = const { Cell::new(1 << 40) };
+    /// The clock: each launch takes 2.5 ms.
+    static LAUNCHES: Cell<u32> = const { Cell::new(0) };
 }
 
 fn current() -> usize {
     CONTEXTS.with_borrow(|stack| stack.last().copied().unwrap_or(0))
+}
+
+/// Prints only where MOCK_CUDA_LOG is set, and otherwise reads none of its arguments.
+macro_rules! log {
+    ($($text:tt)*) => {
+        if std::env::var_os("MOCK_CUDA_LOG").is_some() {
+            println!("driver: {}", format_args!($($text)*))
+        }
+    };
 }
 
 /// Defines functions that succeed unless their body returns, after an optional check for a current context.
@@ -37,12 +52,12 @@ driver! { false:
     fn cuGetErrorString(_: u32, text: &mut *const c_char) { *text = c"mock error".as_ptr() }
     fn cuDeviceGetCount(count: &mut i32) { *count = 2 }
     fn cuDeviceGet(gpu: &mut i32, ordinal: i32) { *gpu = ordinal }
-    fn cuDeviceGetName(name: &mut [u8; 7], _: i32, gpu: i32) { *name = [b'M', b'o', b'c', b'k', b' ', b'0' + gpu as u8, 0] }
+    fn cuDeviceGetName(name: &mut [u8; 7], _: i32, gpu: i32) { *name = *[b"Mock 0\0", b"Mock 1\0"][gpu as usize] }
     fn cuDeviceGetAttribute(value: &mut i32, which: i32, _: i32) {
         *value = match which { 16 => 132, 75 => 9, 76 => 0, 81 => 233_472, 97 => 232_448, _ => return 1 }
     }
     fn cuDevicePrimaryCtxRetain(context: &mut usize, gpu: i32) { *context = 100 + gpu as usize }
-    fn cuDevicePrimaryCtxRelease_v2(gpu: i32) { println!("driver: release {gpu}") }
+    fn cuDevicePrimaryCtxRelease_v2(gpu: i32) { log!("release {gpu}") }
     fn cuCtxGetCurrent(context: &mut usize) { *context = current() }
     fn cuCtxPushCurrent_v2(context: usize) { CONTEXTS.with_borrow_mut(|stack| stack.push(context)) }
 }
@@ -50,7 +65,7 @@ driver! { false:
 driver! { true:
     fn cuCtxPopCurrent_v2(context: &mut usize) { *context = CONTEXTS.with_borrow_mut(Vec::pop).unwrap() }
     fn cuCtxGetDevice(gpu: &mut i32) { *gpu = current() as i32 - 100 }
-    fn cuCtxSynchronize() { println!("driver: synchronize") }
+    fn cuCtxSynchronize() { log!("synchronize") }
     fn cuModuleLoadDataEx(module: &mut usize, ptx: *const c_char, _: u32, options: &[u32; 2], values: &[*mut u8; 2]) {
         let ptx = unsafe { CStr::from_ptr(ptx) };
         if ptx == c"nonsense" && *options == [5, 6] {
@@ -59,25 +74,45 @@ driver! { true:
             return INVALID_PTX;
         }
         *module = 7;
-        println!("driver: load {ptx:?} in {}", current())
+        log!("load {ptx:?} in {}", current())
     }
-    fn cuModuleUnload(module: usize) { println!("driver: unload {module}") }
+    fn cuModuleUnload(module: usize) { log!("unload {module}") }
     fn cuModuleGetFunction(function: &mut usize, _: usize, _: *const c_char) { *function = 8 }
     fn cuFuncGetAttribute(value: &mut i32, which: i32, _: usize) { *value = if which == 1 { 48 } else { return 1 } }
-    fn cuFuncSetAttribute(_: usize, which: i32, value: i32) { println!("driver: attribute {which} = {value}") }
+    fn cuFuncSetAttribute(_: usize, which: i32, value: i32) { log!("attribute {which} = {value}") }
     fn cuOccupancyMaxActiveClusters(count: &mut i32, _: usize, config: &Config) {
-        println!("driver: clusters of {:?}, attribute {:?}", &config.numbers[3..], (config.attribute[0], &config.attribute[2..]));
+        log!("clusters of {:?}, attribute {:?}", &config.numbers[3..], (config.attribute[0], &config.attribute[2..]));
         *count = 64
     }
-    fn cuTensorMapEncodeTiled(map: *mut u64, kind: u32, rank: u32, address: u64, sizes: &[u64; 2], stride: &u64, tile: &[u32; 2], steps: &[u32; 2], interleave: u32, swizzle: u32, promotion: u32, fill: u32) {
-        println!("driver: map {:?}", (map as usize % 64, kind, rank, sizes, stride, tile, steps, [interleave, swizzle, promotion, fill]));
+    fn cuTensorMapEncodeTiled(
+        map: *mut u64, kind: u32, rank: u32, address: u64, sizes: *const [u64; 2], stride: &u64, tile: *const [u32; 2],
+        steps: &[u32; 2], interleave: u32, swizzle: u32, promotion: u32, fill: u32
+    ) {
+        let modes = [interleave, swizzle, promotion, fill];
+        log!("map {:?}", unsafe { (map as usize % 64, kind, rank, *sizes, stride, *tile, steps, modes) });
         unsafe { *map = address }
     }
-    fn cuLaunchKernel(_: usize, x: u32, y: u32, z: u32, threads: u32, height: u32, depth: u32, shared: u32, stream: usize, parameters: *const *const u8, extra: usize) {
-        let [map, size, stride] = unsafe { slice::from_raw_parts(parameters, 3) }.try_into().unwrap();
-        let values = unsafe { (*map.cast::<u64>() >> 44, *size.cast::<u32>(), *stride.cast::<u64>(), extra) };
-        println!("driver: launch {:?} {values:?} on {stream} in {}", [x, y, z, threads, height, depth, shared], current())
+    fn cuLaunchKernel(
+        _: usize, x: u32, y: u32, z: u32, threads: u32, height: u32, depth: u32, shared: u32, stream: usize,
+        parameters: *const Parameters, extra: usize
+    ) {
+        LAUNCHES.set(LAUNCHES.get() + 1);
+        let values = || unsafe { ((*parameters).map >> 44, (*parameters).size, (*parameters).stride, extra) };
+        log!("launch {:?} {:?} on {stream} in {}", [x, y, z, threads, height, depth, shared], values(), current())
     }
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(count: &mut i32, _: usize, _: i32, _: usize) { *count = 1 }
+    fn cuMemAlloc_v2(address: &mut u64, bytes: u64) {
+        *address = NEXT_ADDRESS.replace(NEXT_ADDRESS.get() + bytes.next_multiple_of(256))
+    }
+    fn cuMemFree_v2(_: u64) {}
+    fn cuMemcpyHtoDAsync_v2(_: u64, _: *const u8, _: usize, _: usize) {}
+    fn cuMemsetD8Async(_: u64, _: u8, _: usize, _: usize) {}
+    fn cuStreamSynchronize(_: usize) {}
+    fn cuEventCreate(event: &mut Option<Box<u32>>, _: u32) { *event = Some(Box::new(0)) }
+    fn cuEventRecord(event: &mut u32, _: usize) { *event = LAUNCHES.get() }
+    fn cuEventSynchronize(_: &u32) {}
+    fn cuEventElapsedTime(milliseconds: &mut f32, start: &u32, end: &u32) { *milliseconds = 2.5 * (end - start) as f32 }
+    fn cuEventDestroy_v2(_: Box<u32>) {}
 }
 
 /// `CUlaunchConfig`: the grid, the block and the shared bytes; the stream; the attributes.
@@ -86,4 +121,12 @@ struct Config {
     numbers: [u32; 7],
     stream: usize,
     attribute: &'static [u32; 5],
+}
+
+/// Those of the one kernel whose launches are logged.
+#[repr(C)]
+struct Parameters {
+    map: &'static u64,
+    size: &'static u32,
+    stride: &'static u64,
 }
