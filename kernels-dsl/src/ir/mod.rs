@@ -1,8 +1,14 @@
 //! Tile IR: one specialisation of a kernel, inlined, as SSA over tiles. It knows no target.
 
+pub mod arithmetic;
+mod verify;
+
+pub(crate) use verify::shown_present;
+pub use verify::{accumulator, verify};
+
 use crate::ssa::{self, Operation};
 use std::fmt;
-use warploom_types::{Element, Literal, ParamId, Signature, SizeExpr, SizeId};
+use warploom_types::{Element, Literal, ParamId, ParamKind, Signature, SizeExpr, SizeId};
 
 pub type Program = ssa::Program<Op, Type>;
 pub type Block = ssa::Block<Op>;
@@ -94,6 +100,8 @@ pub enum Op {
     /// Operands: as for `Scatter`. Gives the old values, and zero where masked or outside. i32 and u32; f32 too for
     /// `Add` and `Exchange`.
     Atomic(ParamId, AtomicOp),
+    /// Shows the label and any operands in the interpreter. It does nothing on a device.
+    Print(String),
 }
 
 /// A box of a tensor. The tile has one axis for each [`Index::Span`].
@@ -179,7 +187,7 @@ pub enum AtomicOp {
 
 impl Operation for Op {
     fn has_effect(&self) -> bool {
-        matches!(self, Self::Store(_) | Self::Scatter(_) | Self::Atomic(..))
+        matches!(self, Self::Store(_) | Self::Scatter(_) | Self::Atomic(..) | Self::Print(_))
     }
 }
 
@@ -190,6 +198,28 @@ impl Type {
 
     pub fn elements(&self) -> u32 {
         self.shape.iter().product()
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let signature = &self.signature;
+        writeln!(f, "kernel {}", self.name)?;
+        for (id, param) in signature.params.iter().enumerate() {
+            write!(f, "param {id} {}: {}", param.name, param.element)?;
+            match &param.kind {
+                ParamKind::Tensor { shape, access, presence } => {
+                    writeln!(f, "[{}] {access:?} {presence:?}", signature.show_axes(shape))?;
+                }
+                ParamKind::Scalar { fixed: Some(value), .. } => {
+                    writeln!(f, " = {}", param.element.show_literal(*value))?
+                }
+                ParamKind::Scalar { .. } => writeln!(f)?,
+            }
+        }
+        signature.requirements.iter().try_for_each(|requirement| writeln!(f, "require {}", requirement.text))?;
+        writeln!(f, "sizes {}\ngrid {}", signature.sizes.join(", "), signature.show_axes(&self.grid))?;
+        self.program.fmt(f)
     }
 }
 
