@@ -1,9 +1,10 @@
 //! Floating-point arithmetic. An approximate instruction gets the accurate result.
 
 use super::convert::Finish;
-use super::{Decoded, wordwise};
+use super::{Decoded, lanewise, wordwise};
 use crate::decoder::Decoder;
 use crate::numbers::{Format, Rounding, Type, sum_to_odd};
+use std::array::from_fn;
 
 pub fn arithmetic(name: &str, ty: Type, format: Format, decoder: &mut Decoder) -> Decoded {
     decoder.since(match (format, name) {
@@ -13,20 +14,31 @@ pub fn arithmetic(name: &str, ty: Type, format: Format, decoder: &mut Decoder) -
     })?;
     decoder.ignore(&["approx", "full"]);
     let finish = Finish::decode(decoder);
-    if ty == Type::F32 && finish == Finish::PLAIN {
+    let narrow = decoder.modifier(|name| Type::from_name(name)?.format());
+    decoder.since(if narrow.is_some() { 100 } else { 0 })?;
+    let keeps_nan = decoder.flag("NaN");
+    if ty == Type::F32 && finish == Finish::PLAIN && narrow.is_none() {
         match name {
             "add" => return native(decoder, |[a, b]| a + b),
             "sub" => return native(decoder, |[a, b]| a - b),
             "mul" => return native(decoder, |[a, b]| a * b),
             "div" => return native(decoder, |[a, b]| a / b),
             "fma" | "mad" => return native(decoder, |[a, b, c]| a.mul_add(b, c)),
+            "abs" => return native(decoder, |[a]| a.abs()),
+            "neg" => return native(decoder, |[a]| -a),
+            "max" if !keeps_nan && decoder.operands_left() == 3 => {
+                return native(
+                    decoder,
+                    |[a, b]| if a == b { f32::from_bits(a.to_bits() & b.to_bits()) } else { a.max(b) },
+                );
+            }
             _ => {}
         }
     }
     // Only when rounding down is an exact sum of opposite values a negative zero.
     let add =
         move |a: f64, b: f64| if finish.rounding == Rounding::Down { -sum_to_odd(-a, -b) } else { sum_to_odd(a, b) };
-    let form = Form { ty, format, finish };
+    let form = Form { ty, format, narrow, finish };
     match name {
         "add" => form.apply(decoder, move |[a, b]| add(a, b)),
         "sub" => form.apply(decoder, move |[a, b]| add(a, -b)),
@@ -37,7 +49,7 @@ pub fn arithmetic(name: &str, ty: Type, format: Format, decoder: &mut Decoder) -
         "neg" => form.apply(decoder, |[a]| -a),
         "copysign" if ty == Type::F32 => wordwise(decoder, |[sign, value]| sign & 1 << 31 | value & !(1 << 31)),
         "min" | "max" => {
-            let (larger, keeps_nan) = (name == "max", decoder.flag("NaN"));
+            let larger = name == "max";
             let pick = move |a: f64, b: f64| match (a.is_nan(), b.is_nan()) {
                 (false, false) if a.total_cmp(&b).is_gt() == larger => a,
                 (true, _) if keeps_nan => a,
@@ -69,7 +81,7 @@ pub fn function(name: &str, decoder: &mut Decoder) -> Decoded {
         "cos" => f64::cos,
         _ => f64::tanh,
     };
-    Form { ty, format, finish: Finish::decode(decoder) }.apply(decoder, move |[value]| function(value))
+    Form { ty, format, narrow: None, finish: Finish::decode(decoder) }.apply(decoder, move |[value]| function(value))
 }
 
 fn native<const N: usize>(decoder: &mut Decoder, compute: impl Fn([f32; N]) -> f32 + Send + Sync + 'static) -> Decoded {
@@ -82,6 +94,8 @@ fn native<const N: usize>(decoder: &mut Decoder, compute: impl Fn([f32; N]) -> f
 struct Form {
     ty: Type,
     format: Format,
+    /// The format of all operands but the last, in arithmetic of mixed precision.
+    narrow: Option<Format>,
     finish: Finish,
 }
 
@@ -92,15 +106,14 @@ impl Form {
         decoder: &mut Decoder,
         compute: impl Fn([f64; N]) -> f64 + Send + Sync + 'static,
     ) -> Decoded {
-        let Form { ty, format, finish } = self;
+        let Form { ty, format, narrow, finish } = self;
+        let formats: [Format; N] = from_fn(|index| narrow.filter(|_| index + 1 < N).unwrap_or(format));
         let element = move |operands: [u64; N], shift: u32| {
-            let values = operands.map(|operand| finish.flush(format, format.decode(operand >> shift)));
+            let values = from_fn(|index| finish.flush(format, formats[index].decode(operands[index] >> shift)));
             finish.encode(format, compute(values)) << shift
         };
         let (is_pair, width) = (ty.bits > format.bits(), format.bits());
         decoder.since(if ty.bits == 64 { 100 } else { 0 })?;
-        super::lanewise(decoder, move |operands| {
-            element(operands, 0) | if is_pair { element(operands, width) } else { 0 }
-        })
+        lanewise(decoder, move |operands| element(operands, 0) | if is_pair { element(operands, width) } else { 0 })
     }
 }

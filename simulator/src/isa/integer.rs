@@ -13,7 +13,7 @@ pub fn arithmetic(name: &str, ty: Type, decoder: &mut Decoder) -> Decoded {
         "add" => lanewise(decoder, |[a, b]| a.wrapping_add(b)),
         "sub" => lanewise(decoder, |[a, b]| a.wrapping_sub(b)),
         "neg" => lanewise(decoder, |[a]| a.wrapping_neg()),
-        "abs" => lanewise(decoder, move |[a]| value(a).abs() as u64),
+        "abs" => lanewise(decoder, move |[a]| value(a).unsigned_abs() as u64),
         "min" | "max" => {
             let (larger, least) = (name == "max", if decoder.flag("relu") { 0 } else { i128::MIN });
             lanewise(decoder, move |[a, b]| {
@@ -36,6 +36,20 @@ pub fn arithmetic(name: &str, ty: Type, decoder: &mut Decoder) -> Decoded {
         }
         _ => Err(decoder.unknown()),
     }
+}
+
+/// Arithmetic on two 16-bit values in a word.
+pub fn on_pairs(name: &str, half: &str, decoder: &mut Decoder) -> Decoded {
+    decoder.since(90)?;
+    let (ty, combine): (_, fn(i128, i128) -> i128) = match (Type::from_name(half), name) {
+        (Some(ty), "add") => (ty, |a, b| a + b),
+        (Some(ty), "min") => (ty, i128::min),
+        (Some(ty), "max") => (ty, i128::max),
+        _ => return Err(decoder.unknown()),
+    };
+    let least = if decoder.flag("relu") { 0 } else { i128::MIN };
+    let one = move |a, b| combine(ty.integer(a), ty.integer(b)).max(least) as u64 & 0xffff;
+    lanewise(decoder, move |[a, b]| one(a >> 16, b >> 16) << 16 | one(a, b))
 }
 
 pub fn dot_product(decoder: &mut Decoder) -> Decoded {

@@ -27,6 +27,9 @@ type Decoded = Result<Action, Fault>;
 pub fn decode(name: &str, decoder: &mut Decoder) -> Decoded {
     match name {
         "add" | "sub" | "mul" | "mad" | "fma" | "div" | "rem" | "min" | "max" | "abs" | "neg" | "copysign" => {
+            if let Some(half) = decoder.one_of(&["s16x2", "u16x2"]) {
+                return integer::on_pairs(name, &half[..3], decoder);
+            }
             let ty = decoder.ty()?;
             match ty.format() {
                 Some(format) => float::arithmetic(name, ty, format, decoder),

@@ -1,1 +1,9 @@
-mod golden;
+mod cases;
+mod clusters;
+mod control;
+mod copies;
+mod faults;
+mod harness;
+mod matrices;
+mod scalars;
+mod tensor_memory;
