@@ -51,7 +51,7 @@ fn needs_its_waits(case: &Path) -> Result<(), Failed> {
     fs::copy(case.with_extension("safetensors"), copy.with_extension("safetensors"))?;
     // A proxy fence between ordinary reads and a TMA load is only a precaution.
     let has_async_reader = ["wgmma", "tcgen05", "bulk_group"].iter().any(|reader| ptx.contains(reader));
-    let is_needed = |wait| ptx.contains(wait) && (has_async_reader || wait != "fence.proxy.async");
+    let is_needed = |wait: &str| ptx.contains(wait) && (has_async_reader || wait != "fence.proxy.async");
     for (wait, stand_in) in WAITS.into_iter().filter(|(wait, _)| is_needed(wait)) {
         let lines: Vec<_> = ptx.lines().map(|line| if line.contains(wait) { stand_in } else { line }).collect();
         fs::write(copy.with_extension("ptx"), lines.join("\n"))?;
