@@ -38,6 +38,11 @@ pub trait Device: Send + Sync {
     /// Waits for the stream, and reports a fault in any of its kernels.
     fn synchronize(&self, stream: Stream) -> Result<(), DeviceError>;
 
+    /// Whether it has events.
+    fn has_clock(&self) -> bool {
+        true
+    }
+
     /// Queues a new event, which notes the time at which the stream reaches it.
     fn record_event(&self, stream: Stream) -> Result<Event, DeviceError>;
 

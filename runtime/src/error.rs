@@ -1,6 +1,6 @@
 //! What can go wrong between a bundle and a launch.
 
-use crate::{BundleError, DeviceError};
+use crate::{BundleError, DeviceError, tuning::TuningError};
 use warploom_types::{BindError, Element};
 
 #[derive(Debug, thiserror::Error)]
@@ -9,6 +9,8 @@ pub enum Error {
     Bundle(#[from] BundleError),
     #[error(transparent)]
     Device(#[from] DeviceError),
+    #[error(transparent)]
+    Tuning(#[from] TuningError),
     #[error("there is no kernel `{name}`; the kernels are {}", known.join(", "))]
     UnknownKernel { name: String, known: Vec<String> },
     /// The call was refused, and nothing was launched.

@@ -9,6 +9,7 @@ pub mod manifest;
 mod overlap;
 mod tensor;
 mod timing;
+pub mod tuning;
 mod value;
 mod view;
 

@@ -44,21 +44,30 @@ impl Timer {
         let estimate = device.elapsed(start, device.record_event(*stream)?)? / ESTIMATE_RUNS;
         let runs_in = |time: Duration| (time.div_duration_f64(estimate) as u32).clamp(1, MAX_RUNS);
 
-        // Everything is queued before anything is read, so the host's launch cost hides behind the flushes.
         (0..runs_in(self.warm_up)).try_for_each(|_| work(*stream))?;
-        let mut intervals = Vec::new();
-        for _ in 0..runs_in(self.measure) {
-            self.flush()?;
-            let start = device.record_event(*stream)?;
-            work(*stream)?;
-            intervals.push((start, device.record_event(*stream)?));
-        }
-        device.synchronize(*stream)?;
-        let times = intervals.into_iter().map(|(start, end)| device.elapsed(start, end));
-        let mut times = times.collect::<Result<Vec<_>, _>>()?;
+        let mut times = self.sample(runs_in(self.measure) as usize, |_, stream| work(stream))?;
         times.sort_unstable();
         let repeats = times.len();
         Ok(Timing { median: times[repeats / 2], fastest: times[0], slowest: times[repeats - 1], repeats })
+    }
+
+    /// The time of each of so many runs of `work`, which is given the number of the run.
+    pub(crate) fn sample(
+        &self,
+        runs: usize,
+        mut work: impl FnMut(usize, Stream) -> Result<(), Error>,
+    ) -> Result<Vec<Duration>, Error> {
+        let Self { device, stream, .. } = self;
+        // Everything is queued before anything is read, so the host's launch cost hides behind the flushes.
+        let mut intervals = Vec::new();
+        for run in 0..runs {
+            self.flush()?;
+            let start = device.record_event(*stream)?;
+            work(run, *stream)?;
+            intervals.push((start, device.record_event(*stream)?));
+        }
+        device.synchronize(*stream)?;
+        intervals.into_iter().map(|(start, end)| Ok(device.elapsed(start, end)?)).collect()
     }
 
     fn flush(&self) -> Result<(), Error> {

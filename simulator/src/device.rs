@@ -143,6 +143,10 @@ impl Device for Simulator {
         Ok(())
     }
 
+    fn has_clock(&self) -> bool {
+        false
+    }
+
     fn record_event(&self, _: Stream) -> Result<Event, DeviceError> {
         Err(no_clock())
     }

@@ -10,7 +10,13 @@ use crate::{device::*, kernel::lock};
 use context::Context;
 use cudarc::driver::sys;
 use driver::call;
-use std::{collections::HashMap, ffi::c_void, ptr, sync::Mutex, time::Duration};
+use std::{
+    collections::HashMap,
+    ffi::c_void,
+    ptr,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 /// One GPU, in one context. Calls work from any thread, and leave its current context as they found it.
 ///
@@ -19,7 +25,7 @@ pub struct Cuda {
     context: Context,
     description: Description,
     /// Each `CUmodule`, by the hash of its PTX.
-    modules: Mutex<HashMap<blake3::Hash, usize>>,
+    modules: Mutex<HashMap<blake3::Hash, Arc<Mutex<Option<usize>>>>>,
 }
 
 impl Cuda {
@@ -88,10 +94,11 @@ impl Device for Cuda {
     fn load(&self, ptx: &str, entry: &str) -> Result<Function, DeviceError> {
         let current = self.context.enter()?;
         let hash = blake3::hash(ptx.as_bytes());
-        let mut modules = lock(&self.modules);
-        let module = match modules.get(&hash) {
-            Some(&module) => module,
-            None => *modules.entry(hash).or_insert(module::assemble(&current, ptx, entry)? as usize),
+        // Assembling is slow, so only threads that want the same module wait for each other.
+        let slot = lock(&self.modules).entry(hash).or_default().clone();
+        let module = match &mut *lock(&slot) {
+            Some(module) => *module,
+            empty => *empty.insert(module::assemble(&current, ptx, entry)? as usize),
         };
         unsafe { module::function(module as sys::CUmodule, entry, self.description.shared_bytes_per_block) }
     }
@@ -157,7 +164,10 @@ impl Drop for Cuda {
             // SAFETY: the modules were loaded in this context, and their kernels have finished.
             unsafe {
                 let _ = sys::cuCtxSynchronize();
-                modules.values().for_each(|&module| _ = sys::cuModuleUnload(module as sys::CUmodule));
+                modules
+                    .values()
+                    .filter_map(|slot| *lock(slot))
+                    .for_each(|module| _ = sys::cuModuleUnload(module as sys::CUmodule));
             }
         }
     }

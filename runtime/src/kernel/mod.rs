@@ -11,10 +11,14 @@ use crate::{
     Bundle, CallError, Device, Error, Stream, Value,
     device::{BlockShape, Function, Launch},
     manifest::{self, Specialization, Variant},
+    tuning::{self, Lookup, Results},
     view::ALIGNMENT_BYTES,
 };
 use rustc_hash::FxHashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 use warploom_types::{Bindings, Element, ParamKind, Signature};
 
 /// When so many kinds of call are remembered, all are forgotten.
@@ -28,6 +32,7 @@ pub struct Kernel {
     index: usize,
     device: Arc<dyn Device>,
     architecture: Option<String>,
+    tuned: Lookup,
     /// Whether the value of a float can decide between specialisations.
     has_static_float: bool,
     loaded: Mutex<FxHashMap<VariantId, Loaded>>,
@@ -72,12 +77,33 @@ impl Kernel {
                 param.element == Element::F32 && matches!(param.kind, ParamKind::Scalar { fixed: Some(_), .. })
             });
         let (loaded, remembered) = Default::default();
-        Self { bundle, index, device, architecture: None, has_static_float, loaded, remembered }
+        let tuned = Lookup::new(&*device);
+        Self { bundle, index, device, architecture: None, tuned, has_static_float, loaded, remembered }
     }
 
     /// Considers the variants of one target alone, such as `sm80` on a newer GPU.
     pub fn restrict_to(self, architecture: &str) -> Self {
         Self { architecture: Some(architecture.to_owned()), remembered: Mutex::default(), ..self }
+    }
+
+    /// Consults this file of tuning results, or none, in place of the user's.
+    pub fn with_results_file(mut self, file: Option<PathBuf>) -> Self {
+        self.tuned.file = file;
+        Self { remembered: Mutex::default(), ..self }
+    }
+
+    /// Consults these tuning results where the file has none, if they are for this GPU.
+    pub fn with_shipped_results(mut self, results: Arc<Results>) -> Self {
+        self.tuned.shipped.push(results);
+        Self { remembered: Mutex::default(), ..self }
+    }
+
+    pub fn bundle(&self) -> &Bundle {
+        &self.bundle
+    }
+
+    pub(crate) fn device(&self) -> &dyn Device {
+        &*self.device
     }
 
     pub fn manifest(&self) -> &manifest::Kernel {
@@ -111,12 +137,16 @@ impl Kernel {
 
     /// Checks the call and queues the best variant on `stream`. It neither waits nor allocates device memory.
     pub fn launch(&self, arguments: &[Value], stream: Stream) -> Result<(), Error> {
-        self.prepare(arguments)?.launch(stream)
+        let prepared = self.prepare(arguments)?;
+        if tuning::is_recording() {
+            tuning::record(self, arguments, stream)?;
+        }
+        prepared.launch(stream)
     }
 
     /// The variants that can serve the call, in order of preference. There is at least one.
     pub fn candidates(&self, arguments: &[Value]) -> Result<Vec<Candidate>, Error> {
-        Ok(self.rank(arguments, None)?.0)
+        Ok(self.prefer(arguments)?.0)
     }
 
     /// Does all that [`Kernel::launch`] does but the launch itself.
@@ -160,7 +190,7 @@ impl Kernel {
     /// Everything about a call that [`Kernel::select`] looks at.
     fn key(&self, arguments: &[Value], only: Option<VariantId>) -> Vec<u64> {
         let mut key = Vec::with_capacity(2 + 10 * arguments.len());
-        key.extend(only.map_or([0, 0, 0], |id| [1, id.specialization as u64, id.variant as u64]));
+        key.extend(only.map_or([0, tuning::generation(), 0], |id| [1, id.specialization as u64, id.variant as u64]));
         for argument in arguments {
             match *argument {
                 Value::Nothing => key.push(0),
@@ -182,7 +212,7 @@ impl Kernel {
     }
 
     fn select(&self, arguments: &[Value], only: Option<VariantId>) -> Result<Selection, Error> {
-        let (candidates, bindings) = self.rank(arguments, only)?;
+        let (candidates, bindings) = if only.is_some() { self.rank(arguments, only) } else { self.prefer(arguments) }?;
         let Candidate { id, instances, .. } = candidates[0];
         memory::check_layouts(self.signature(id.specialization), arguments).map_err(|cause| self.refuse(cause))?;
         let loaded = (instances > 0).then(|| self.load(id)).transpose()?;
@@ -208,11 +238,11 @@ impl Kernel {
         Ok(*lock(&self.loaded).entry(id).or_insert(Loaded { function, max_blocks }))
     }
 
-    fn signature(&self, specialization: usize) -> &Signature {
+    pub(crate) fn signature(&self, specialization: usize) -> &Signature {
         &self.manifest().specializations[specialization].signature
     }
 
-    fn entries(&self, id: VariantId) -> (&Signature, &Variant) {
+    pub(crate) fn entries(&self, id: VariantId) -> (&Signature, &Variant) {
         let specialization = &self.manifest().specializations[id.specialization];
         (&specialization.signature, &specialization.variants[id.variant])
     }

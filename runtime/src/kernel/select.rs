@@ -22,7 +22,19 @@ pub struct Candidate {
 }
 
 impl Kernel {
-    /// The candidates, best first, and the bindings of the first.
+    /// As [`Kernel::estimate`], with the winner of a tuning first.
+    pub(super) fn prefer(&self, arguments: &[Value]) -> Result<(Vec<Candidate>, Bindings), Error> {
+        let (mut candidates, bindings) = self.estimate(arguments)?;
+        self.tuned.promote(self, &mut candidates, &bindings, arguments);
+        Ok((candidates, bindings))
+    }
+
+    /// All the candidates, as [`Kernel::rank`] gives them.
+    pub(crate) fn estimate(&self, arguments: &[Value]) -> Result<(Vec<Candidate>, Bindings), Error> {
+        self.rank(arguments, None)
+    }
+
+    /// The candidates, best first by their estimates, and the bindings of the first.
     pub(super) fn rank(
         &self,
         arguments: &[Value],

@@ -6,4 +6,5 @@ mod launch;
 mod mock;
 mod recorder;
 mod select;
+mod tuning;
 mod view;
