@@ -157,11 +157,12 @@ impl Format {
     }
 
     /// Reads the low bits of `code`.
-    #[inline]
+    #[inline(always)]
     pub fn decode(self, code: u64) -> f64 {
-        if self == Format::F32 {
-            return f32::from_bits(code as u32).into();
-        }
+        if self == Format::F32 { f32::from_bits(code as u32).into() } else { self.decode_narrow(code) }
+    }
+
+    fn decode_narrow(self, code: u64) -> f64 {
         let (exponent_bits, mantissa_bits, largest) = self.fields();
         let magnitude = code & ((1 << (exponent_bits + mantissa_bits)) - 1);
         let (exponent, mantissa) = ((magnitude >> mantissa_bits) as i32, magnitude & ((1 << mantissa_bits) - 1));
@@ -176,7 +177,7 @@ impl Format {
     }
 
     /// Rounds to the format. With `finite`, what is too large becomes the largest finite value.
-    #[inline]
+    #[inline(always)]
     pub fn encode(self, value: f64, rounding: Rounding, finite: bool) -> u64 {
         let (exponent_bits, mantissa_bits, largest) = self.fields();
         if value.is_nan() {

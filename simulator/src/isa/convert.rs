@@ -47,10 +47,13 @@ impl Finish {
             value if self.saturates || (self.rectifies && value <= 0.0) => 0.0,
             value => value,
         };
-        if format == Format::F32 && self.rounding == Rounding::Nearest && !value.is_nan() {
-            return (value as f32).to_bits().into();
+        // Naming the common formats lets each be compiled with its own constants.
+        match (format, self.rounding) {
+            (Format::F32, Rounding::Nearest) if !value.is_nan() => (value as f32).to_bits().into(),
+            (Format::F16, Rounding::Nearest) => Format::F16.encode(value, Rounding::Nearest, self.finite),
+            (Format::Bf16, Rounding::Nearest) => Format::Bf16.encode(value, Rounding::Nearest, self.finite),
+            _ => format.encode(value, self.rounding, self.finite),
         }
-        format.encode(value, self.rounding, self.finite)
     }
 }
 

@@ -71,6 +71,10 @@ pub fn function(name: &str, decoder: &mut Decoder) -> Decoded {
     let ty = decoder.ty()?;
     let format = ty.format().ok_or_else(|| decoder.unknown())?;
     decoder.since(if format == Format::Bf16 { 90 } else { 0 })?;
+    let finish = Finish::decode(decoder);
+    if name == "ex2" && ty == Type::F32 {
+        return native(decoder, move |[power]| finish.flush(format, power.exp2().into()) as f32);
+    }
     let function: fn(f64) -> f64 = match name {
         "sqrt" => f64::sqrt,
         "rsqrt" => |value| value.sqrt().recip(),
@@ -81,7 +85,7 @@ pub fn function(name: &str, decoder: &mut Decoder) -> Decoded {
         "cos" => f64::cos,
         _ => f64::tanh,
     };
-    Form { ty, format, narrow: None, finish: Finish::decode(decoder) }.apply(decoder, move |[value]| function(value))
+    Form { ty, format, narrow: None, finish }.apply(decoder, move |[value]| function(value))
 }
 
 fn native<const N: usize>(decoder: &mut Decoder, compute: impl Fn([f32; N]) -> f32 + Send + Sync + 'static) -> Decoded {
@@ -109,7 +113,10 @@ impl Form {
         let Form { ty, format, narrow, finish } = self;
         let formats: [Format; N] = from_fn(|index| narrow.filter(|_| index + 1 < N).unwrap_or(format));
         let element = move |operands: [u64; N], shift: u32| {
-            let values = from_fn(|index| finish.flush(format, formats[index].decode(operands[index] >> shift)));
+            let mut values = [0.0; N];
+            for index in 0..N {
+                values[index] = finish.flush(format, formats[index].decode(operands[index] >> shift));
+            }
             finish.encode(format, compute(values)) << shift
         };
         let (is_pair, width) = (ty.bits > format.bits(), format.bits());

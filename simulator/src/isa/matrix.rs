@@ -53,7 +53,7 @@ impl Packing {
     }
 
     /// Writes the elements of a word at `start`, `start + step` and so on.
-    #[inline]
+    #[inline(always)]
     pub fn unpack(self, word: u32, panel: &mut Panel, start: usize, step: usize) {
         let mask = self.values.len() - 1;
         let mut element = |index: usize, bits: usize| {

@@ -19,8 +19,7 @@ mod wgmma;
 use crate::decoder::Decoder;
 use crate::error::Fault;
 use crate::kernel::Action;
-use crate::machine::{Context, Flow, Register};
-use std::array::from_fn;
+use crate::machine::{Context, Flow, Register, each_lane};
 
 type Decoded = Result<Action, Fault>;
 
@@ -95,12 +94,11 @@ fn lanewise_on<const N: usize>(
 ) -> Decoded {
     effect(move |context| {
         let registers = &mut context.warp.registers;
-        let inputs = sources.map(|source| registers.values(source));
-        registers.set_values(
-            destination,
-            context.lanes,
-            &from_fn(|lane| compute(from_fn(|index| inputs[index][lane]))),
-        );
+        let (inputs, mut values) = (sources.map(|source| registers.values(source)), [0; 32]);
+        for lane in each_lane(context.lanes) {
+            values[lane] = compute(column(inputs.each_ref(), lane));
+        }
+        registers.set_values(destination, context.lanes, &values);
         Ok(())
     })
 }
@@ -115,9 +113,19 @@ fn wordwise<const N: usize>(
         let registers = &mut context.warp.registers;
         let (inputs, mut words) = (sources.map(|source| registers.words(source)), [0; 32]);
         for (lane, word) in words.iter_mut().enumerate() {
-            *word = compute(from_fn(|index| inputs[index][lane]));
+            *word = compute(column(inputs, lane));
         }
         registers.set_words(destination, context.lanes, &words);
         Ok(())
     })
+}
+
+/// One lane's operands. A plain loop, since `array::map` is not reliably inlined.
+#[inline(always)]
+fn column<T: Copy + Default, const N: usize>(rows: [&[T; 32]; N], lane: usize) -> [T; N] {
+    let mut operands = [T::default(); N];
+    for (operand, row) in operands.iter_mut().zip(rows) {
+        *operand = row[lane];
+    }
+    operands
 }
