@@ -19,7 +19,7 @@ pub struct Target {
     pub capability: u32,
     /// Whether its PTX uses instructions that later GPUs lack, and so loads on this one alone.
     pub exclusive: bool,
-    /// The lowest PTX ISA version that has all that the compiler emits for it, times ten.
+    /// The lowest PTX ISA version that has all that the compiler emits for it, some atoms aside, times ten.
     pub ptx_version: u32,
     pub shared_bytes_per_block: u32,
     pub shared_bytes_per_sm: u32,
@@ -61,6 +61,9 @@ pub struct Atom {
     pub b: Element,
     /// Multiply-adds of one SM in a cycle.
     pub products_per_cycle: u32,
+    /// The PTX version that it needs, if that is above the target's.
+    #[serde(default)]
+    pub ptx_version: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

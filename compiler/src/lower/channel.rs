@@ -1,0 +1,205 @@
+//! Rings of slots in shared memory: loads on their way in, and stores on their way out.
+
+use super::shared::VECTOR_BYTES;
+use super::{Held, Role, Tile, scalars};
+use crate::layout::{Layout, SharedLayout};
+use crate::machine::{Compare, Emitter};
+use crate::plan::{Channel, Memory, Op, Slots, piece_rows, staging_layout};
+use crate::schedule::Cluster;
+use warploom_dsl::ir::{Index, Window};
+use warploom_dsl::ssa::Value;
+use warploom_runtime::manifest::Argument;
+
+const NO_SLOT: u32 = u32::MAX;
+
+/// A position in a ring.
+pub struct Cursor {
+    slots: Slots,
+    slot: u32,
+    phase: u32,
+}
+
+impl Cursor {
+    pub fn new(m: &Emitter, slots: Slots) -> Self {
+        Self { slots, slot: m.variable(0), phase: m.variable(0) }
+    }
+
+    /// Gives the slot and phase, and moves on if `guard` holds.
+    fn advance(&self, m: &Emitter, guard: Value) -> (Value, Value) {
+        let (slot, phase) = (m.get(self.slot), m.get(self.phase));
+        let wraps = if self.slots.depth == 1 { m.truth(true) } else { m.equal(slot, self.slots.depth - 1) };
+        m.set(self.slot, m.select(guard, m.select(wraps, m.int(0), m.add(slot, 1)), slot));
+        m.set(self.phase, m.select(m.and(guard, wraps), m.xor(phase, 1), phase));
+        (slot, phase)
+    }
+}
+
+/// A map whose box is `rows` of one panel.
+fn tensor_map(window: &Window, shared: &SharedLayout, rows: u32) -> Argument {
+    let mut extents = [rows, shared.panel_elements()].into_iter();
+    let tile =
+        window.axes.iter().map(|index| extents.by_ref().take(usize::from(*index != Index::Point)).sum::<u32>().max(1));
+    Argument::TensorMap { tensor: window.tensor, tile: tile.collect(), swizzle_bytes: shared.panel_bytes }
+}
+
+fn sharers(channel: &Channel) -> u32 {
+    if channel.multicast { Cluster::BLOCKS } else { 1 }
+}
+
+pub fn load_map(channel: &Channel) -> Argument {
+    tensor_map(&channel.window, &channel.layout, piece_rows(&channel.window) / sharers(channel))
+}
+
+impl Role<'_> {
+    fn slot_address(&self, slots: Slots, slot: Value) -> Value {
+        self.m.add(self.shared_address(slots.offset), self.m.mul(slot, slots.bytes))
+    }
+
+    /// A slot's "full" and "empty" barriers.
+    fn barriers(&self, ring: usize, slot: Value) -> (Value, Value) {
+        let (m, memory) = (self.m, &self.plan.memory);
+        let full = m.add(self.shared_address(memory.ring_barriers[ring]), m.mul(slot, Memory::BARRIER_BYTES));
+        (full, m.add(full, memory.rings[ring].depth * Memory::BARRIER_BYTES))
+    }
+
+    /// The tensor's coordinates of the element `at` of a window with two spans, moved on by `extra_rows`.
+    fn box_corner(&self, window: &Window, coordinates: &[Value], at: [u32; 2], extra_rows: Value) -> Vec<Value> {
+        let (m, mut spans) = (self.m, at.into_iter().zip([extra_rows, self.m.int(0)]));
+        let corner = |(index, starts): (Index, &[Value])| match index {
+            Index::Point => starts[0],
+            Index::Span { length, .. } => {
+                let (at, extra) = spans.next().expect("the window has two spans");
+                m.add(m.add(starts[(at / length) as usize], extra), at % length)
+            }
+        };
+        window.split(coordinates).map(corner).collect()
+    }
+
+    pub fn fill(&self, channel: usize, args: &[Value]) {
+        let channel = &self.plan.draft.channels[channel];
+        if self.plan.producer.is_some() {
+            self.fill_by_engine(channel, args)
+        } else {
+            self.fill_by_threads(channel, args)
+        }
+    }
+
+    fn fill_by_engine(&self, channel: &Channel, coordinates: &[Value]) {
+        let (m, shared, cursor) = (self.m, &channel.layout, &self.cursors.fills[channel.ring]);
+        let (slot, phase) = cursor.advance(m, m.truth(true));
+        let (full, empty) = self.barriers(channel.ring, slot);
+        m.wait_mbarrier(empty, m.xor(phase, 1));
+        m.arrive_expecting(full, shared.bytes());
+        let rows = piece_rows(&channel.window);
+        let own_rows =
+            if channel.multicast { m.mul(m.special("cluster_ctarank"), rows / Cluster::BLOCKS) } else { m.int(0) };
+        let (map, base) = (
+            self.argument(load_map(channel)),
+            m.add(self.slot_address(cursor.slots, slot), m.mul(own_rows, shared.panel_bytes)),
+        );
+        for row in (0..shared.shape[0]).step_by(rows as usize) {
+            for column in (0..shared.shape[1]).step_by(shared.panel_elements() as usize) {
+                let to = m.add(base, shared.linear_offset(row, column * shared.element_bytes));
+                m.tensor_load(
+                    to,
+                    map,
+                    &self.box_corner(&channel.window, coordinates, [row, column], own_rows),
+                    full,
+                    sharers(channel),
+                );
+            }
+        }
+    }
+
+    fn fill_by_threads(&self, channel: &Channel, args: &[Value]) {
+        let (m, shared, cursor) = (self.m, &channel.layout, &self.cursors.fills[channel.ring]);
+        let (&guard, coordinates) = args.split_last().expect("the guard comes last");
+        let run = VECTOR_BYTES / shared.element_bytes;
+        let layout = Layout::with_run(&shared.shape, self.plan.schedule.warps, run);
+        let view = self.view(self.slot_address(cursor.slots, cursor.advance(m, guard).0), shared, &layout);
+        let sources = self.addresses(&channel.window, coordinates, &layout, run as usize, m.truth(true));
+        for (at, source) in layout.registers().iter().step_by(run as usize).zip(sources) {
+            m.copy_async(
+                view.at(&at),
+                source,
+                m.and(m.and(guard, self.thread.owns(&layout)), self.thread.holds(&layout, &at)),
+            );
+        }
+    }
+
+    pub fn await_slot(&self, channel: usize) -> Held {
+        let ring = self.plan.draft.channels[channel].ring;
+        let (m, cursor) = (self.m, &self.cursors.awaits[ring]);
+        let (slot, phase) = cursor.advance(m, m.truth(true));
+        if self.plan.producer.is_some() {
+            m.wait_mbarrier(self.barriers(ring, slot).0, phase);
+        }
+        vec![self.slot_address(cursor.slots, slot), slot, phase]
+    }
+
+    pub fn no_slot(&self) -> Held {
+        vec![self.m.int(NO_SLOT); 3]
+    }
+
+    /// ptxas moves a `wgmma` wait up as far as its basic block goes. The loop of a barrier wait ends the block.
+    pub fn hold(&self, channel: usize, args: &[Tile]) {
+        let &[_, slot, phase] = args[0].held else { unreachable!("a slot has an address, a number and a phase") };
+        self.m.pin(&args[1..].iter().flat_map(|tile| tile.held).copied().collect::<Vec<_>>());
+        self.m.wait_mbarrier(self.barriers(self.plan.draft.channels[channel].ring, slot).0, phase);
+    }
+
+    /// Each warp arrives once, in every block that fills the slot.
+    pub fn release(&self, channel: usize, slot: Tile) {
+        let (m, channel, slot) = (self.m, &self.plan.draft.channels[channel], slot.held[1]);
+        let mut threads_read = self.plan.draft.products.iter().any(|product| !product.unit.is_asynchronous());
+        self.program.body.walk(&mut |inst| threads_read |= inst.op() == Some(&Op::Read));
+        if threads_read {
+            m.fence_async_proxy();
+            m.sync_warp();
+        }
+        let guard = m.and(m.below(self.thread.lane, sharers(channel)), m.compare(Compare::NotEqual, slot, NO_SLOT));
+        let empty = self.barriers(channel.ring, slot).1;
+        if channel.multicast {
+            m.arrive_peer_mbarrier(empty, self.thread.lane, guard)
+        } else {
+            m.arrive_mbarrier(empty, guard)
+        }
+    }
+
+    pub fn staged_store(&self, window: &Window, args: &[Tile]) {
+        let (m, tile, coordinates) = (self.m, args[args.len() - 1], scalars(&args[..args.len() - 1]));
+        let aligned = self.is_aligned(window, &coordinates, VECTOR_BYTES / crate::plan::stored_bytes(tile.ty.element));
+        // The copy engine takes no negative coordinates for a store, and the tile's own must not overflow.
+        let reachable = coordinates.iter().fold(aligned, |all, &coordinate| m.and(all, m.below(coordinate, 1 << 30)));
+        m.branch(reachable, |reachable| {
+            if reachable {
+                m.when(self.exists, || self.stage(window, &coordinates, tile))
+            } else {
+                self.store(window, args, false)
+            }
+            Vec::new()
+        });
+    }
+
+    fn stage(&self, window: &Window, coordinates: &[Value], tile: Tile) {
+        let (m, layout, slots) = (self.m, tile.ty.layout(), self.plan.memory.staging);
+        let (piece, shared) = staging_layout(window, tile.ty).expect("the plan stages only what it can");
+        let (registers, elements) = (layout.registers(), tile.elements(m));
+        let map = self.argument(tensor_map(window, &shared, shared.rows()));
+        for corner in
+            registers.iter().filter(|at| at.iter().zip(&piece.shape).all(|(at, extent)| at.is_multiple_of(*extent)))
+        {
+            let slot = m.add(m.mul(self.thread.warp, slots.depth), self.cursors.staging.advance(m, m.truth(true)).0);
+            let address = self.slot_address(slots, slot);
+            let part = |at: Vec<u32>| elements[registers.index(&[corner[0] + at[0], corner[1] + at[1]])];
+            m.wait_tensor_stores(slots.depth - 1);
+            m.sync_warp();
+            self.write_elements(address, &shared, &[], &piece, &piece.registers().iter().map(part).collect::<Vec<_>>());
+            m.fence_async_proxy();
+            m.sync_warp();
+            let corner =
+                self.box_corner(window, coordinates, [corner[0], corner[1]], self.thread.warp_origin(layout, 0));
+            m.when(m.elect(), || m.tensor_store(address, map, &corner));
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Each thread's own accesses to tensors. All are checked against the tensor's bounds, with 64-bit offsets.
+
+use super::numbers::{from_words, hold, to_words};
+use super::shared::VECTOR_BYTES;
+use super::strips::Strips;
+use super::{Context, Held, Role, Tile, scalars};
+use crate::layout::Layout;
+use crate::machine::Register;
+use crate::machine::instructions::{Bound, GlobalAddress};
+use crate::plan::{Type, stored_bytes};
+use crate::tile::{is_input, shape_of};
+use warploom_dsl::ir::{AtomicOp, Index, Window};
+use warploom_dsl::ssa::Value;
+use warploom_runtime::manifest::Argument;
+use warploom_types::{Element, ParamId};
+
+impl Context<'_> {
+    fn element_bytes(&self, tensor: ParamId) -> u32 {
+        stored_bytes(self.plan.source.kernel.signature.param(tensor).element)
+    }
+
+    fn extent(&self, tensor: ParamId, axis: usize) -> Value {
+        self.size(&shape_of(&self.plan.source.kernel.signature, tensor)[axis])
+    }
+
+    fn stride_bytes(&self, tensor: ParamId, axis: usize) -> Value {
+        self.m.mul(self.argument(Argument::Stride { tensor, axis: axis as u32 }), self.element_bytes(tensor))
+    }
+
+    fn first_element(&self, tensor: ParamId, guard: Value) -> GlobalAddress {
+        GlobalAddress { base: self.argument(Argument::Address(tensor)), stride: None, offset: 0, guard, bound: None }
+    }
+
+    fn step(&self, address: GlobalAddress, tensor: ParamId, axis: usize, index: Value) -> GlobalAddress {
+        let m = self.m;
+        let base = m.add(address.base, m.mul(m.resize(index, Register::I64, true), self.stride_bytes(tensor, axis)));
+        GlobalAddress { base, guard: m.and(address.guard, m.below(index, self.extent(tensor, axis))), ..address }
+    }
+
+    /// The index of the register at `offset` along a span, as a value and a constant to add.
+    fn index_in_span(&self, starts: &[Value], layout: &Layout, axis: usize, offset: u32) -> (Value, u32) {
+        let (m, origin) = (self.m, self.thread.origin(layout, axis));
+        let length = layout.shape[axis] / starts.len() as u32;
+        if starts.len() == 1 || length.is_multiple_of(layout.span(axis)) {
+            return (m.add(starts[(offset / length) as usize], origin), offset % length);
+        }
+        let at = m.add(origin, offset);
+        let start =
+            (0..).zip(starts).fold(starts[0], |start, (piece, &own)| m.select(m.below(at, piece * length), start, own));
+        (m.add(start, m.rem(at, length)), 0)
+    }
+
+    /// The address of every `run`th register of a tile. A `run` above 1 takes the last stride to be 1.
+    pub fn addresses(
+        &self,
+        window: &Window,
+        coordinates: &[Value],
+        layout: &Layout,
+        run: usize,
+        guard: Value,
+    ) -> Vec<GlobalAddress> {
+        let (m, tensor) = (self.m, window.tensor);
+        let (mut corner, mut spans) = (self.first_element(tensor, guard), Vec::new());
+        for (axis, (index, starts)) in window.split(coordinates).enumerate() {
+            match index {
+                Index::Point => corner = self.step(corner, tensor, axis, starts[0]),
+                Index::Span { .. } => spans.push((axis, starts)),
+            }
+        }
+        let address = |at: Vec<u32>| {
+            let mut address = corner;
+            for (tile_axis, &(axis, starts)) in spans.iter().enumerate() {
+                let (start, offset) = self.index_in_span(starts, layout, tile_axis, at[tile_axis]);
+                address.guard = m.and(address.guard, self.thread.within(layout, tile_axis, at[tile_axis]));
+                if tile_axis + 1 < spans.len() {
+                    address = self.step(address, tensor, axis, m.add(start, offset));
+                    continue;
+                }
+                let bytes = self.element_bytes(tensor);
+                let stride =
+                    if run > 1 { m.constant(Register::I64, bytes.into()) } else { self.stride_bytes(tensor, axis) };
+                address.base = m.add(address.base, m.mul(m.resize(start, Register::I64, true), stride));
+                (address.stride, address.offset) =
+                    if run > 1 { (None, offset * bytes) } else { (Some(stride), offset) };
+                address.bound = Some(Bound { start, offset, end: self.extent(tensor, axis) });
+            }
+            address
+        };
+        layout.registers().iter().step_by(run).map(address).collect()
+    }
+
+    /// Whether the tensor is aligned, and each piece of the window starts on a multiple of `run` along its last axis.
+    pub fn is_aligned(&self, window: &Window, coordinates: &[Value], run: u32) -> Value {
+        let (m, starts) = (self.m, window.split(coordinates).last().map_or(&[][..], |(_, starts)| starts));
+        let tensor_is = m.nonzero(self.argument(Argument::Aligned(window.tensor)));
+        starts.iter().fold(tensor_is, |all, &start| m.and(all, m.equal(m.rem(start, run), 0)))
+    }
+
+    /// Calls `access` with the longest run of elements that can move at once, or where that turns out at run time not to
+    /// be aligned, with 1.
+    fn with_best_run(
+        &self,
+        window: &Window,
+        coordinates: &[Value],
+        layout: &Layout,
+        access: impl Fn(usize) -> Held,
+    ) -> Held {
+        let run = match window.axes.last() {
+            Some(Index::Span { length, .. }) => {
+                1 << (layout.run() | length | (VECTOR_BYTES / self.element_bytes(window.tensor))).trailing_zeros()
+            }
+            _ => 1,
+        };
+        let aligned = if run > 1 { self.is_aligned(window, coordinates, run) } else { self.m.truth(false) };
+        self.m.branch(aligned, |aligned| access(if aligned { run as usize } else { 1 }))
+    }
+
+    fn load_elements(&self, address: GlobalAddress, tensor: ParamId, element: Element, run: usize) -> Vec<Value> {
+        let (bytes, read_only) = (stored_bytes(element), is_input(&self.plan.source.kernel.signature, tensor));
+        from_words(self.m, element, bytes * 8, &self.m.load_global(address, run as u32 * bytes, read_only), run)
+    }
+
+    fn store_elements(&self, address: GlobalAddress, element: Element, elements: &[Value]) {
+        self.m.store_global(
+            address,
+            elements.len() as u32 * stored_bytes(element),
+            &to_words(self.m, element.bits(), elements),
+        );
+    }
+}
+
+impl Role<'_> {
+    pub fn load(&self, window: &Window, coordinates: &[Value], ty: &Type) -> Held {
+        // Bools stay bytes until the two paths meet, as there are few predicate registers.
+        let (m, layout, element) =
+            (self.m, ty.layout(), if ty.element == Element::Bool { Element::U8 } else { ty.element });
+        let load = |coordinates: &[Value], layout: &Layout, run| -> Vec<Value> {
+            let addresses = self.addresses(window, coordinates, layout, run, m.truth(true)).into_iter();
+            addresses.flat_map(|address| self.load_elements(address, window.tensor, element, run)).collect()
+        };
+        let held = self.with_best_run(window, coordinates, layout, |run| {
+            let elements = match Strips::of(window, layout).filter(|_| run == 1) {
+                Some(strips) => {
+                    let zeros = vec![m.constant(Register::of(element), 0); layout.count()];
+                    strips.map(m, coordinates, element, &zeros, |coordinates, _| load(coordinates, &strips.layout, 1))
+                }
+                None => load(coordinates, layout, run),
+            };
+            hold(m, element, elements)
+        });
+        if ty.element == Element::Bool { from_words(m, Element::Bool, 8, &held, layout.count()) } else { held }
+    }
+
+    pub fn store(&self, window: &Window, args: &[Tile], may_be_aligned: bool) {
+        let (tile, coordinates) = (args[args.len() - 1], scalars(&args[..args.len() - 1]));
+        let (layout, element, elements) = (tile.ty.layout(), tile.ty.element, tile.elements(self.m));
+        let store = |coordinates: &[Value], layout: &Layout, run, elements: Vec<Value>| {
+            let addresses = self.addresses(window, coordinates, layout, run, self.writes(layout));
+            addresses
+                .into_iter()
+                .zip(elements.chunks(run))
+                .for_each(|(address, run)| self.store_elements(address, element, run));
+            elements
+        };
+        let store_all = |run| {
+            match Strips::of(window, layout).filter(|_| run == 1) {
+                Some(strips) => strips
+                    .map(self.m, &coordinates, element, &elements, |at, strip| store(at, &strips.layout, 1, strip)),
+                None => store(&coordinates, layout, run, elements.clone()),
+            };
+            Vec::new()
+        };
+        if may_be_aligned {
+            self.with_best_run(window, &coordinates, layout, store_all)
+        } else {
+            store_all(1)
+        };
+    }
+
+    fn writes(&self, layout: &Layout) -> Value {
+        self.m.and(self.exists, self.thread.owns(layout))
+    }
+
+    /// The address of each element, from one tile of indices for each axis.
+    fn indexed(
+        &self,
+        tensor: ParamId,
+        indices: &[Tile],
+        layout: &Layout,
+        guard: impl Fn(usize) -> Value,
+    ) -> Vec<GlobalAddress> {
+        let address = |(register, at): (usize, Vec<u32>)| {
+            let first = self.first_element(tensor, self.m.and(guard(register), self.thread.holds(layout, &at)));
+            indices
+                .iter()
+                .enumerate()
+                .fold(first, |address, (axis, index)| self.step(address, tensor, axis, index.held[register]))
+        };
+        layout.registers().iter().enumerate().map(address).collect()
+    }
+
+    pub fn gather(&self, tensor: ParamId, indices: &[Tile], ty: &Type) -> Held {
+        let addresses = self.indexed(tensor, indices, ty.layout(), |_| self.m.truth(true)).into_iter();
+        hold(
+            self.m,
+            ty.element,
+            addresses.flat_map(|address| self.load_elements(address, tensor, ty.element, 1)).collect(),
+        )
+    }
+
+    /// Where each value goes, from the operands of a scatter or an atomic.
+    fn destinations(&self, tensor: ParamId, args: &[Tile]) -> impl Iterator<Item = (GlobalAddress, Value)> {
+        let [indices @ .., values, mask] = args else { unreachable!("the verifier counts operands") };
+        let layout = values.ty.layout();
+        self.indexed(tensor, indices, layout, |at| self.m.and(self.writes(layout), mask.held[at]))
+            .into_iter()
+            .zip(values.elements(self.m))
+    }
+
+    pub fn scatter(&self, tensor: ParamId, args: &[Tile]) {
+        let element = args[args.len() - 2].ty.element;
+        self.destinations(tensor, args).for_each(|(address, value)| self.store_elements(address, element, &[value]));
+    }
+
+    pub fn atomic(&self, tensor: ParamId, op: AtomicOp, args: &[Tile]) -> Held {
+        let element = args[args.len() - 2].ty.element;
+        self.destinations(tensor, args).map(|(address, value)| self.m.atomic(op, element, address, value)).collect()
+    }
+}

@@ -1,0 +1,77 @@
+//! Which instances of the grid a block runs, and in what order.
+
+use super::Context;
+use crate::plan::Plan;
+use crate::schedule::Cluster;
+use warploom_dsl::ssa::Value;
+use warploom_types::{SizeExpr, SizeOp};
+
+/// The grid in clusters, each of which takes neighbours along its axis.
+fn cluster_extents(plan: &Plan) -> Vec<SizeExpr> {
+    let mut extents = plan.source.kernel.grid.clone();
+    if let Cluster::Along(axis) = plan.schedule.cluster {
+        let extent = &mut extents[axis as usize];
+        *extent = SizeExpr::binary(SizeOp::CeilDiv, extent.clone(), SizeExpr::Constant(Cluster::BLOCKS.into()));
+    }
+    extents
+}
+
+/// Factors of the number of instances that the host launches.
+pub fn grid_extents(plan: &Plan) -> Vec<SizeExpr> {
+    let mut extents = cluster_extents(plan);
+    extents.extend((plan.cluster_blocks() > 1).then(|| SizeExpr::Constant(plan.cluster_blocks().into())));
+    extents
+}
+
+impl Context<'_> {
+    /// `body` gets each instance's position, and whether that lies in the grid.
+    pub fn for_each_instance(&self, body: impl FnOnce(Vec<Value>, Value)) {
+        let (m, schedule) = (self.m, &self.plan.schedule);
+        let extents: Vec<Value> = cluster_extents(self.plan).iter().map(|extent| self.size(extent)).collect();
+        let [own, clusters] = ["ctaid.x", "nctaid.x"].map(|name| m.div(m.special(name), self.plan.cluster_blocks()));
+        let run = |number: Value| {
+            let (mut position, mut exists) = (self.position(number, &extents), m.truth(true));
+            if let Cluster::Along(axis) = schedule.cluster {
+                let along = &mut position[axis as usize];
+                *along = m.add(m.mul(*along, Cluster::BLOCKS), m.special("cluster_ctarank"));
+                exists = m.below(*along, self.size(&self.plan.source.kernel.grid[axis as usize]));
+            }
+            body(position, exists);
+        };
+        if !schedule.persistent {
+            return run(own);
+        }
+        // Dealing back and forth evens out instances that come longest first.
+        let seat = |round: Value| match schedule.longest_first {
+            true => m.select(m.nonzero(m.and(round, 1)), m.sub(m.sub(clusters, 1), own), own),
+            false => own,
+        };
+        let total = extents.iter().fold(m.int(1), |total, &extent| m.mul(total, extent));
+        let full_rounds = m.div(total, clusters);
+        let rounds = m.add(full_rounds, m.select(m.below(seat(full_rounds), m.rem(total, clusters)), m.int(1), 0));
+        m.repeat(m.int(0), rounds, &[], |round, _| {
+            run(m.add(m.mul(round, clusters), seat(round)));
+            Vec::new()
+        });
+    }
+
+    /// The last axis runs fastest, but in bands of `group` along the one before, so that neighbours in time share data.
+    fn position(&self, mut number: Value, extents: &[Value]) -> Vec<Value> {
+        let (m, schedule) = (self.m, &self.plan.schedule);
+        let mut position = extents.to_vec();
+        for axis in (0..extents.len()).rev() {
+            position[axis] = if axis == 0 { number } else { m.rem(number, extents[axis]) };
+            number = m.div(number, extents[axis]);
+        }
+        if let ([.., row, column], &[.., rows, columns], 2..) = (&mut position[..], extents, schedule.group) {
+            let first_row = m.sub(*row, m.rem(*row, schedule.group));
+            let (within, height) =
+                (m.add(m.mul(m.sub(*row, first_row), columns), *column), m.min(m.sub(rows, first_row), schedule.group));
+            (*row, *column) = (m.add(first_row, m.rem(within, height)), m.div(within, height));
+        }
+        if let (Some(last), Some(&extent), true) = (position.last_mut(), extents.last(), schedule.longest_first) {
+            *last = m.sub(m.sub(extent, 1), *last);
+        }
+        position
+    }
+}

@@ -1,0 +1,178 @@
+//! How elements sit in registers, and conversions between their types.
+
+use super::{Held, Tile};
+use crate::machine::Register::{self, F32, I32, I64};
+use crate::machine::{Binary, Compare, Emitter};
+use crate::plan::Type;
+use warploom_dsl::ssa::Value;
+use warploom_targets::{Feature, Target};
+use warploom_types::Element;
+
+fn is_packed(element: Element) -> bool {
+    element.bits() < 32 && element != Element::Bool
+}
+
+impl Tile<'_> {
+    /// One value for each element. A narrow one is its bits, zero-extended.
+    pub fn elements(self, m: &Emitter) -> Vec<Value> {
+        unpack(m, self.ty.element, self.held, self.ty.layout().count())
+    }
+}
+
+pub fn unpack(m: &Emitter, element: Element, held: &[Value], count: usize) -> Vec<Value> {
+    if is_packed(element) { from_words(m, element, element.bits(), held, count) } else { held.to_vec() }
+}
+
+/// The inverse of [`unpack`].
+pub fn hold(m: &Emitter, element: Element, elements: Vec<Value>) -> Held {
+    if is_packed(element) { to_words(m, element.bits(), &elements) } else { elements }
+}
+
+/// The elements as they lie in memory, `bits` apart.
+pub fn to_words(m: &Emitter, bits: u32, elements: &[Value]) -> Vec<Value> {
+    let word = |value: Value| {
+        if m.register_of(value) == F32 { m.reinterpret(value, I32) } else { m.resize(value, I32, false) }
+    };
+    match bits {
+        64 => elements.iter().flat_map(|&value| [word(value), word(m.shr(value, 32))]).collect(),
+        32 => elements.iter().map(|&value| word(value)).collect(),
+        _ => elements
+            .chunks(32 / bits as usize)
+            .map(|parts| m.pack(&parts.iter().map(|&part| word(part)).collect::<Vec<_>>(), bits))
+            .collect(),
+    }
+}
+
+/// The inverse of [`to_words`].
+pub fn from_words(m: &Emitter, element: Element, bits: u32, words: &[Value], count: usize) -> Vec<Value> {
+    let field = |at: u32| m.field(words[(at * bits / 32) as usize], at * bits % 32, element.bits());
+    match element {
+        Element::I64 => words.chunks(2).map(|halves| m.join_words(halves[0], halves[1])).collect(),
+        Element::Bool => (0..count as u32).map(|at| m.nonzero(field(at))).collect(),
+        _ if bits == 32 => words.iter().map(|&word| m.reinterpret(word, Register::of(element))).collect(),
+        _ => (0..count as u32).map(field).collect(),
+    }
+}
+
+pub fn bitcast(m: &Emitter, tile: Tile, to: &Type) -> Held {
+    let words = to_words(m, tile.ty.element.bits(), &tile.elements(m));
+    hold(m, to.element, from_words(m, to.element, to.element.bits(), &words, to.layout().count()))
+}
+
+pub fn cast(m: &Emitter, target: &Target, tile: Tile, to: Element) -> Held {
+    let (from, count) = (tile.ty.element, tile.ty.layout().count());
+    if from == to {
+        return tile.held.to_vec();
+    }
+    if matches!(from, Element::E4m3 | Element::E5m2) && to == Element::F16 {
+        return fp8_to_f16(m, target, tile)[..count.div_ceil(2)].to_vec();
+    }
+    let wide: Vec<Value> = match from {
+        Element::F32 => tile.held.to_vec(),
+        Element::F16 => tile.held.iter().flat_map(|&word| m.widen_f16_pair(word)).collect(),
+        Element::E4m3 | Element::E5m2 => {
+            fp8_to_f16(m, target, tile).into_iter().flat_map(|word| m.widen_f16_pair(word)).collect()
+        }
+        _ => tile.elements(m).into_iter().map(|bits| widen(m, from, bits)).collect(),
+    };
+    let wide = wide[..count].iter().copied();
+    if !to.is_float() {
+        return hold(m, to, wide.map(|value| to_integer(m, from, to, value)).collect());
+    }
+    let source = if matches!(from, Element::U32 | Element::I64) { from } else { Element::I32 };
+    let floats: Vec<Value> =
+        wide.map(|value| if from.is_float() { value } else { m.integer_to_float(source, value) }).collect();
+    let padded = |part: &[Value], at: usize| part[at.min(part.len() - 1)];
+    match to {
+        Element::F32 => floats,
+        Element::F16 | Element::Bf16 => {
+            floats.chunks(2).map(|pair| m.round_pair(to, pair[0], padded(pair, 1))).collect()
+        }
+        Element::E4m3 | Element::E5m2 if target.has(Feature::Fp8Conversion) => {
+            floats.chunks(4).map(|quad| m.round_fp8_quad(to, [0, 1, 2, 3].map(|at| padded(quad, at)))).collect()
+        }
+        Element::E8m0 => hold(m, to, floats.into_iter().map(|value| round_up_to_power(m, value)).collect()),
+        _ => hold(m, to, floats.into_iter().map(|value| round_to_small_float(m, to, value)).collect()),
+    }
+}
+
+/// One element as an f32, or as an integer of a whole register.
+fn widen(m: &Emitter, from: Element, bits: Value) -> Value {
+    let float = |bits| m.reinterpret(bits, F32);
+    match from {
+        Element::Bool => m.resize(bits, I32, false),
+        Element::I4 | Element::I8 => m.binary(Binary::Shr, m.shl(bits, 32 - from.bits()), 32 - from.bits()),
+        Element::Bf16 => float(m.shl(bits, 16)),
+        // The magnitude lands in the lowest binades, subnormals included, and is scaled up from there.
+        Element::E2m1 => m.mul(float(m.or(m.shl(m.and(bits, 7), 22), m.shl(m.and(bits, 8), 28))), 2f32.powi(126)),
+        Element::E8m0 => {
+            let is_extreme = m.or(m.equal(bits, 0), m.equal(bits, 0xff));
+            float(m.or(m.shl(bits, 23), m.select(is_extreme, m.int(1 << 22), 0)))
+        }
+        _ => bits,
+    }
+}
+
+fn to_integer(m: &Emitter, from: Element, to: Element, value: Value) -> Value {
+    if to == Element::Bool {
+        return m.nonzero(value);
+    }
+    let whole = match (from.is_float(), to) {
+        (false, _) => m.resize(value, Register::of(to), from.is_signed_integer()),
+        (true, Element::I32 | Element::U32) => m.float_to_integer(to, value),
+        (true, Element::I64) => m.select(m.equal(value, value), m.float_to_integer(to, value), m.constant(I64, 0)),
+        (true, _) => {
+            let least = if to.is_signed_integer() { -1 << (to.bits() - 1) } else { 0i32 };
+            let raised = m.binary(Binary::Max, m.float_to_integer(Element::I32, value), least as u32);
+            m.binary(Binary::Min, raised, (least + (1 << to.bits()) - 1) as u32)
+        }
+    };
+    if is_packed(to) { m.field(whole, 0, to.bits()) } else { whole }
+}
+
+/// Words of f16, two for each word of the tile.
+fn fp8_to_f16(m: &Emitter, target: &Target, tile: Tile) -> Vec<Value> {
+    const SIGNS: u32 = 0x8000_8000;
+    const TWO_TO_THE_8: u32 = 0x5c00_5c00;
+    let in_high_bytes = |word| [0x1404, 0x3424].map(|selector| m.permute_bytes(word, m.int(0), selector));
+    let from_e4m3 = |pair| {
+        let magnitudes = m.and(pair, !SIGNS);
+        // Only the code for NaN carries into the sign's place, and that bit then fills the exponent.
+        let nans = m.and(m.add(magnitudes, 0x0100_0100), SIGNS);
+        m.multiply_f16_pair(m.or(m.shr(m.or(magnitudes, nans), 1), m.and(pair, SIGNS)), m.int(TWO_TO_THE_8))
+    };
+    let widen = |&word: &Value| match tile.ty.element {
+        Element::E5m2 => in_high_bytes(word).to_vec(),
+        _ if target.has(Feature::Fp8Conversion) => m.widen_e4m3_quad(word),
+        _ => in_high_bytes(word).map(from_e4m3).to_vec(),
+    };
+    tile.held.iter().flat_map(widen).collect()
+}
+
+/// To nearest even, saturating.
+fn round_to_small_float(m: &Emitter, to: Element, value: Value) -> Value {
+    let (mantissa_bits, bias, largest) = match to {
+        Element::E4m3 => (3, 7, 448.0),
+        Element::E5m2 => (2, 15, 57344.0),
+        _ => (1, 1, 6.0f32),
+    };
+    let bits = m.reinterpret(value, I32);
+    let magnitude = m.min(m.and(bits, u32::MAX >> 1), largest.to_bits());
+    let dropped = 23 - mantissa_bits;
+    let nudge = m.add(m.and(m.shr(magnitude, dropped), 1), (1 << (dropped - 1)) - 1);
+    let normal = m.sub(m.shr(m.add(magnitude, nudge), dropped), (127 - bias) << mantissa_bits);
+    // Adding a number whose last place is the smallest subnormal lets the adder do the rounding.
+    let anchor = f32::from_bits((127 + 24 - bias - mantissa_bits) << 23);
+    let subnormal = m.sub(m.reinterpret(m.add(m.reinterpret(magnitude, F32), anchor), I32), anchor.to_bits());
+    let code = m.select(m.below(magnitude, (128 - bias) << 23), subnormal, normal);
+    let signed = m.or(code, m.shl(m.shr(bits, 31), to.bits() - 1));
+    m.select(m.equal(value, value), signed, (1 << (to.bits() - 1)) - 1)
+}
+
+/// The exponent of the least power of two that is no smaller in magnitude.
+fn round_up_to_power(m: &Emitter, value: Value) -> Value {
+    let magnitude = m.and(m.reinterpret(value, I32), u32::MAX >> 1);
+    let exponent = m.min(m.shr(m.add(magnitude, (1 << 23) - 1), 23), 254);
+    let finite = m.select(m.compare(Compare::LessEqualUnsigned, magnitude, 1 << 22), m.int(0), exponent);
+    m.select(m.equal(value, value), finite, 0xff)
+}

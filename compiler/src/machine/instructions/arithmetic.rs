@@ -1,0 +1,102 @@
+//! Conversions, special functions and exchanges between lanes.
+
+use super::type_suffix;
+use crate::machine::Register::{F32, I32};
+use crate::machine::{Effect, Emitter, Register};
+use warploom_dsl::ssa::Value;
+use warploom_types::Element;
+
+impl Emitter {
+    fn pure(&self, text: impl Into<String>, args: &[Value], result: Register) -> Value {
+        self.asm(text, Effect::None, args, &[result])[0]
+    }
+
+    /// Reads a special register, such as `tid.x`.
+    pub fn special(&self, name: &str) -> Value {
+        self.pure(format!("mov.u32 $0, %{name};"), &[], I32)
+    }
+
+    /// An f32 instruction of one operand, such as `ex2.approx.ftz`.
+    pub fn float_function(&self, name: &str, value: Value) -> Value {
+        self.pure(format!("{name}.f32 $0, $1;"), &[value], F32)
+    }
+
+    /// Each nibble of `selector` picks one of the eight bytes of `low` and `high`.
+    pub fn permute_bytes(&self, low: Value, high: Value, selector: u32) -> Value {
+        self.pure(format!("prmt.b32 $0, $1, $2, {selector:#x};"), &[low, high], I32)
+    }
+
+    pub fn integer_to_float(&self, from: Element, value: Value) -> Value {
+        self.pure(format!("cvt.rn.f32.{} $0, $1;", type_suffix(from)), &[value], F32)
+    }
+
+    /// Toward zero, saturating.
+    pub fn float_to_integer(&self, to: Element, value: Value) -> Value {
+        let register = if to == Element::I64 { Register::I64 } else { I32 };
+        self.pure(format!("cvt.rzi.{}.f32 $0, $1;", type_suffix(to)), &[value], register)
+    }
+
+    /// Rounds two floats to f16 or bf16, into one word.
+    pub fn round_pair(&self, to: Element, low: Value, high: Value) -> Value {
+        self.pure(format!("cvt.rn.{to}x2.f32 $0, $2, $1;"), &[low, high], I32)
+    }
+
+    pub fn widen_f16_pair(&self, word: Value) -> Vec<Value> {
+        let text = "{ .reg .b16 low, high; mov.b32 {low, high}, $2; cvt.f32.f16 $0, low; cvt.f32.f16 $1, high; }";
+        self.asm(text, Effect::None, &[word], &[F32; 2])
+    }
+
+    pub fn multiply_f16_pair(&self, left: Value, right: Value) -> Value {
+        self.pure("mul.rn.f16x2 $0, $1, $2;", &[left, right], I32)
+    }
+
+    /// Rounds four floats to e4m3 or e5m2, saturating, into one word.
+    pub fn round_fp8_quad(&self, to: Element, values: [Value; 4]) -> Value {
+        let convert = format!("cvt.rn.satfinite.{to}x2.f32");
+        let text = format!(
+            "{{ .reg .b16 low, high; {convert} low, $2, $1; {convert} high, $4, $3; mov.b32 $0, {{low, high}}; }}"
+        );
+        self.pure(text, &values, I32)
+    }
+
+    /// Four e4m3 values as two words of f16.
+    pub fn widen_e4m3_quad(&self, word: Value) -> Vec<Value> {
+        let text = "{ .reg .b16 low, high; mov.b32 {low, high}, $2; cvt.rn.f16x2.e4m3x2 $0, low; cvt.rn.f16x2.e4m3x2 $1, high; }";
+        self.asm(text, Effect::None, &[word], &[I32; 2])
+    }
+
+    /// `sum` plus the four unsigned bytes of `word`.
+    pub fn add_bytes(&self, sum: Value, word: Value) -> Value {
+        self.pure("dp4a.u32.u32 $0, $1, 0x01010101, $2;", &[word, sum], I32)
+    }
+
+    pub fn any_lane(&self, condition: Value) -> Value {
+        self.asm("vote.sync.any.pred $0, $1, -1;", Effect::Collective, &[condition], &[Register::Predicate])[0]
+    }
+
+    /// `value` as the given lane has it.
+    pub fn shuffle(&self, value: Value, lane: Value) -> Value {
+        self.shuffle_by("idx", value, lane)
+    }
+
+    /// `value` as the lane has it whose number differs by the bits of `mask`.
+    pub fn shuffle_xor(&self, value: Value, mask: u32) -> Value {
+        self.shuffle_by("bfly", value, self.int(mask))
+    }
+
+    fn shuffle_by(&self, mode: &str, value: Value, lane: Value) -> Value {
+        let word = |word| self.shuffle_by(mode, self.resize(word, I32, false), lane);
+        match self.register_of(value) {
+            Register::Predicate => self.nonzero(word(value)),
+            Register::I64 => self.join_words(word(value), word(self.shr(value, 32))),
+            register => {
+                let text = format!("shfl.sync.{mode}.b32 $0, $1, $2, 31, -1;");
+                self.asm(text, Effect::Collective, &[value, lane], &[register])[0]
+            }
+        }
+    }
+
+    pub fn join_words(&self, low: Value, high: Value) -> Value {
+        self.pure("mov.b64 $0, {$1, $2};", &[low, high], Register::I64)
+    }
+}

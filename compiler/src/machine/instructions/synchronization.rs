@@ -1,0 +1,89 @@
+//! Barriers, fences and the sharing out of registers.
+
+use crate::machine::{Effect, Emitter, Register};
+use warploom_dsl::ssa::Value;
+
+impl Emitter {
+    pub(super) fn ordered(&self, text: impl Into<String>, args: &[Value]) {
+        self.asm(text, Effect::Ordered, args, &[]);
+    }
+
+    pub(super) fn ordered_if(&self, guard: Value, text: &str, args: &[Value]) {
+        match self.as_constant(guard) {
+            Some(1) => self.ordered(text, args),
+            _ => self.ordered(format!("@${} {text}", args.len()), &[args, &[guard]].concat()),
+        }
+    }
+
+    /// True in one lane of the warp, always the same.
+    pub fn elect(&self) -> Value {
+        self.asm("elect.sync _|$0, -1;", Effect::Ordered, &[], &[Register::Predicate])[0]
+    }
+
+    pub fn sync_warp(&self) {
+        self.ordered("bar.warp.sync -1;", &[]);
+    }
+
+    pub fn sync_named(&self, barrier: Value, threads: u32) {
+        self.ordered(format!("bar.sync $0, {threads};"), &[barrier]);
+    }
+
+    pub fn arrive_named(&self, barrier: Value, threads: u32) {
+        self.ordered(format!("bar.arrive $0, {threads};"), &[barrier]);
+    }
+
+    /// `publish` makes this thread's writes visible to the cluster, which costs a fence.
+    pub fn sync_cluster(&self, publish: bool) {
+        self.ordered(if publish { "barrier.cluster.arrive;" } else { "barrier.cluster.arrive.relaxed;" }, &[]);
+        self.ordered("barrier.cluster.wait;", &[]);
+    }
+
+    /// Makes this thread's writes to shared memory visible to the copy engine and the matrix unit.
+    pub fn fence_async_proxy(&self) {
+        self.ordered("fence.proxy.async.shared::cta;", &[]);
+    }
+
+    pub fn init_mbarrier(&self, barrier: Value, arrivals: u32) {
+        self.ordered(format!("mbarrier.init.shared::cta.b64 [$0], {arrivals};"), &[barrier]);
+    }
+
+    pub fn fence_mbarrier_init(&self) {
+        self.ordered("fence.mbarrier_init.release.cluster;", &[]);
+    }
+
+    pub fn arrive_mbarrier(&self, barrier: Value, guard: Value) {
+        self.ordered_if(guard, "mbarrier.arrive.shared::cta.b64 _, [$0];", &[barrier]);
+    }
+
+    /// Arrives at the same barrier in block `rank` of the cluster.
+    pub fn arrive_peer_mbarrier(&self, barrier: Value, rank: Value, guard: Value) {
+        let text = "{ .reg .b32 peer; @$2 mapa.shared::cluster.u32 peer, $0, $1; @$2 mbarrier.arrive.shared::cluster.b64 _, [peer]; }";
+        self.ordered(text, &[barrier, rank, guard]);
+    }
+
+    pub fn arrive_expecting(&self, barrier: Value, bytes: u32) {
+        self.ordered(format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {bytes};"), &[barrier]);
+    }
+
+    /// Waits until the phase of this `parity` is over.
+    pub fn wait_mbarrier(&self, barrier: Value, parity: Value) {
+        let text =
+            "{ .reg .pred done; WAIT: mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; @!done bra WAIT; }";
+        self.ordered(text, &[barrier, parity]);
+    }
+
+    /// Changes the registers of each thread of this warpgroup.
+    pub fn set_registers(&self, from: u32, to: u32) {
+        self.ordered(format!("setmaxnreg.{}.sync.aligned.u32 {to};", if to < from { "dec" } else { "inc" }), &[]);
+    }
+
+    /// Keeps ptxas from unrolling the loop that this opens.
+    pub fn keep_rolled(&self) {
+        self.ordered(".pragma \"nounroll\";", &[]);
+    }
+
+    /// Has `values` computed by this point. LLVM would otherwise sink them to their first use.
+    pub fn pin(&self, values: &[Value]) {
+        self.ordered("", values);
+    }
+}

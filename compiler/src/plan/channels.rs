@@ -1,0 +1,152 @@
+//! Decides which loads stream through shared memory ahead of their use, and for how long each holds its slot.
+
+use super::{Block, Channel, Inst, Op, Program, Ring, Source, stored_bytes};
+use crate::layout::SharedLayout;
+use crate::schedule::{Cluster, Refusal, Structure};
+use crate::tile::is_input;
+use std::collections::{BTreeMap, BTreeSet};
+use warploom_dsl::ir::{self, Index, Window};
+use warploom_dsl::ssa::{Kind, Value};
+use warploom_targets::{CopyEngine, Feature};
+
+pub const SLOT_ALIGNMENT: u32 = 1024;
+const COPY_BYTES: u32 = 16;
+pub const MOST_MAP_AXES: usize = 5;
+const MOST_BOX_ROWS: u32 = 256;
+
+/// The channels under the values that their loads give.
+pub type Channels = BTreeMap<Value, Channel>;
+
+pub fn choose(source: &Source, structure: Structure) -> Result<Channels, Refusal> {
+    let mut channels = Channels::new();
+    for load in loads_behind_dots(source).into_iter().filter(|_| structure.streaming) {
+        let (Some(ir::Op::Load(window)), tile) = (load.op(), load.results[0]) else { continue };
+        let Some(layout) = streamed_layout(source, window, load) else { continue };
+        let dependence = source.facts.data(&load.args) | source.facts.control(tile);
+        let multicast = matches!(structure.cluster, Cluster::Along(axis) if !dependence.on_axis(axis))
+            && piece_rows(window).is_multiple_of(8 * Cluster::BLOCKS);
+        channels.insert(tile, Channel { window: window.clone(), layout, multicast, ring: 0 });
+    }
+    if structure.streaming && channels.is_empty() {
+        return Err("no load can stream: none feeds a dot from aligned coordinates that are known ahead".into());
+    }
+    if let Cluster::Along(axis) = structure.cluster {
+        if !source.target.has(Feature::Multicast) {
+            return Err(format!("{} has no multicast", source.target.name).into());
+        }
+        if axis as usize >= source.kernel.grid.len() || !channels.values().any(|channel| channel.multicast) {
+            return Err(format!("neighbours along grid axis {axis} share no load").into());
+        }
+    }
+    Ok(channels)
+}
+
+/// Loads whose tiles become operands of a dot without passing through another.
+fn loads_behind_dots<'a>(source: &'a Source) -> Vec<&'a ir::Inst> {
+    let definitions = source.kernel.program.definitions();
+    let mut pending = Vec::new();
+    source
+        .kernel
+        .program
+        .body
+        .walk(&mut |inst| pending.extend(inst.args.iter().take(2).filter(|_| inst.op() == Some(&ir::Op::Dot))));
+    let (mut seen, mut loads) = (BTreeSet::new(), Vec::new());
+    while let Some(value) = pending.pop() {
+        match definitions[Value::index(value)].filter(|_| !source.facts.data(&[value]).on_dots && seen.insert(value)) {
+            Some(inst) if matches!(inst.op(), Some(ir::Op::Load(_))) => loads.push(inst),
+            Some(inst) => pending.extend(&inst.args),
+            None => {}
+        }
+    }
+    loads
+}
+
+/// The rows of each piece of a window with two spans.
+pub fn piece_rows(window: &Window) -> u32 {
+    window
+        .axes
+        .iter()
+        .find_map(|index| if let Index::Span { length, .. } = index { Some(*length) } else { None })
+        .unwrap_or(1)
+}
+
+/// How a load would lie in its slot, if the copy engine can fetch it.
+fn streamed_layout(source: &Source, window: &Window, load: &ir::Inst) -> Option<SharedLayout> {
+    let ty = source.kernel.program.type_of(load.results[0]);
+    let (Index::Span { length, .. }, starts) = window.split(&load.args).last()? else { return None };
+    let bytes = stored_bytes(ty.element);
+    let layout = SharedLayout::swizzled(&ty.shape, bytes, length);
+    let engine_reaches = source.target.copy_engine == CopyEngine::PerThread
+        || window.axes.len() <= MOST_MAP_AXES && piece_rows(window) <= MOST_BOX_ROWS;
+    let streams = ty.shape.len() == 2
+        && layout.swizzled
+        && engine_reaches
+        && piece_rows(window).is_multiple_of(8)
+        && is_input(&source.kernel.signature, window.tensor)
+        && starts.iter().all(|&start| source.facts.divides(COPY_BYTES / bytes, start))
+        && !(source.facts.data(&load.args) | source.facts.control(load.results[0])).on_tiles;
+    streams.then_some(layout)
+}
+
+/// Moves each stream down to its first use, frees its slot after the last, and gives every channel a ring.
+pub fn scope(program: &mut Program, channels: &mut Channels) -> Vec<Ring> {
+    let mut rings = Rings { channels: channels.values_mut().collect(), all: Vec::new(), idle: Vec::new() };
+    rings.assign(&mut program.body, false);
+    rings.all
+}
+
+struct Rings<'a> {
+    channels: Vec<&'a mut Channel>,
+    all: Vec<Ring>,
+    idle: Vec<usize>,
+}
+
+impl Rings<'_> {
+    /// A ring is taken for a whole block, as overlap and prefetch keep slots from one step of a loop to the next.
+    fn assign(&mut self, block: &mut Block, in_loop: bool) {
+        let streams: Vec<(usize, Value)> = block.insts.iter().filter_map(stream_of).collect();
+        let taken: Vec<usize> = streams.iter().map(|&(channel, _)| self.take(channel, in_loop)).collect();
+        streams.iter().for_each(|&(channel, slot)| bracket(&mut block.insts, channel, slot));
+        for inst in &mut block.insts {
+            let in_loop = in_loop || matches!(inst.kind, Kind::For(_));
+            inst.blocks_mut().iter_mut().for_each(|inner| self.assign(inner, in_loop));
+        }
+        self.idle.extend(taken);
+    }
+
+    fn take(&mut self, channel: usize, in_loop: bool) -> usize {
+        let channel = &mut *self.channels[channel];
+        let ring = Ring {
+            slot_bytes: channel.layout.bytes().next_multiple_of(SLOT_ALIGNMENT),
+            multicast: channel.multicast,
+            in_loop,
+        };
+        channel.ring = match self.idle.iter().position(|&idle| self.all[idle] == ring) {
+            Some(at) => self.idle.remove(at),
+            None => {
+                self.all.push(ring);
+                self.all.len() - 1
+            }
+        };
+        channel.ring
+    }
+}
+
+/// The channel and the slot, if `inst` is a stream.
+pub fn stream_of(inst: &Inst) -> Option<(usize, Value)> {
+    if let Some(Op::Stream(channel)) = inst.op() { Some((*channel, inst.results[0])) } else { None }
+}
+
+fn bracket(insts: &mut Vec<Inst>, channel: usize, slot: Value) {
+    let stream =
+        insts.remove(insts.iter().position(|inst| inst.results == [slot]).expect("the stream is in this block"));
+    let users: Vec<usize> = (0..insts.len()).filter(|&at| insts[at].uses().contains(&slot)).collect();
+    let (first, last) = (users[0], users[users.len() - 1]);
+    // A product reads its operands until its wait, which comes next.
+    let end = last + if matches!(insts[last].op(), Some(Op::Start(_))) { 2 } else { 1 };
+    insts.insert(
+        end,
+        Inst { kind: Kind::Op(Op::Release(channel)), args: vec![slot], results: Vec::new(), span: stream.span },
+    );
+    insts.insert(first, stream);
+}

@@ -1,0 +1,316 @@
+//! Keeps the matrix unit busy across the steps of a loop, in one of two ways.
+//!
+//! **Chaining**, where every product only adds to a carried tile: the accumulators stay in flight, and each step waits for
+//! the one before it.
+//!
+//! **Lagging**, where the last product of a step only feeds the next: it starts one step late, just after the first
+//! product of that step, and runs under the work between the two.
+
+use super::channels::stream_of;
+use super::{Block, Builder, Inst, Op, Place, Product, Program, Type};
+use crate::schedule::Refusal;
+use rustc_hash::{FxHashMap, FxHashSet};
+use warploom_dsl::ir::{self, BinaryOp, CompareOp};
+use warploom_dsl::ssa::{Kind, Operation, Value};
+use warploom_types::{Element, Literal};
+
+pub fn apply(program: &Program, products: &[Product]) -> Result<Program, Refusal> {
+    let mut overlapper = Overlapper { builder: Builder::new(program.types.clone()), products, changed: false };
+    overlapper.block(&program.body);
+    if !overlapper.changed {
+        return Err("no loop has asynchronous dots that can run on into its next step".into());
+    }
+    let mut program = overlapper.builder.finish();
+    program.prune();
+    count_pending(&mut program.body);
+    Ok(program)
+}
+
+/// Products finish in order, so a wait may leave open as many as started after its own.
+fn count_pending(block: &mut Block) {
+    let mut started = Vec::new();
+    for inst in &mut block.insts {
+        match (&mut inst.kind, inst.args.first()) {
+            (Kind::Op(Op::Start(_)), _) => started.push(inst.results[0]),
+            (Kind::Op(Op::Wait { pending, .. }), own) => {
+                let since = own.map(|own| started.iter().rev().position(|token| token == own).unwrap_or(0));
+                *pending = since.unwrap_or(started.len()) as u32;
+            }
+            _ => inst.blocks_mut().iter_mut().for_each(count_pending),
+        }
+    }
+}
+
+/// A product at the top level of a loop's body. Its wait follows it directly.
+#[derive(Clone, Copy)]
+struct Site {
+    at: usize,
+    product: usize,
+    /// The carried value that it gives, if nothing else in the step uses that.
+    carried: Option<usize>,
+}
+
+struct Overlapper<'a> {
+    builder: Builder,
+    products: &'a [Product],
+    changed: bool,
+}
+
+fn count_uses(body: &Block, value: Value) -> usize {
+    body.insts.iter().flat_map(Inst::uses).chain(body.yields.iter().copied()).filter(|&used| used == value).count()
+}
+
+fn is_release(inst: &Inst) -> bool {
+    matches!(inst.op(), Some(Op::Release(_)))
+}
+
+impl Overlapper<'_> {
+    fn block(&mut self, block: &Block) {
+        let mut insts = &block.insts[..];
+        while let Some((inst, rest)) = insts.split_first() {
+            insts = rest;
+            self.builder.span = inst.span;
+            if let Kind::For(body) = &inst.kind
+                && let Some(sites) = self.sites(body)
+            {
+                if self.can_chain(body, &sites) {
+                    self.chain(inst, body, &sites);
+                    continue;
+                }
+                if let Some(lag) = Lag::find(body, &sites) {
+                    let (releases, rest) = insts.split_at(insts.iter().take_while(|inst| is_release(inst)).count());
+                    self.lag(inst, &lag, releases);
+                    insts = rest;
+                    continue;
+                }
+            }
+            let mut copy = inst.clone();
+            for inner in copy.blocks_mut() {
+                self.builder.open(inner.params.clone());
+                self.block(inner);
+                *inner = self.builder.close(inner.yields.clone());
+            }
+            self.builder.push(copy);
+        }
+    }
+
+    /// The products of a body in which all are asynchronous, none is nested, and no operand is rewritten under them.
+    fn sites(&self, body: &Block) -> Option<Vec<Site>> {
+        let (mut sites, mut plain) = (Vec::new(), true);
+        for (at, inst) in body.insts.iter().enumerate() {
+            inst.walk(&mut |inner| {
+                let nested = !std::ptr::eq(inner, inst) && matches!(inner.op(), Some(Op::Start(_) | Op::Stream(_)));
+                plain &= !nested && inner.op() != Some(&Op::Write);
+            });
+            if let Some(&Op::Start(product)) = inst.op() {
+                let sums = body.insts[at + 1].results[0];
+                let carried =
+                    body.yields.iter().position(|&yielded| yielded == sums).filter(|_| count_uses(body, sums) == 1);
+                plain &= self.products[product].unit.is_asynchronous();
+                sites.push(Site { at, product, carried });
+            }
+        }
+        (plain && !sites.is_empty()).then_some(sites)
+    }
+
+    fn can_chain(&self, body: &Block, sites: &[Site]) -> bool {
+        // The tensor memory unit tells only a few unfinished products apart.
+        sites.len() <= 2
+            && sites.iter().all(|site| {
+                let sums = site.carried.map(|slot| body.params[slot + 1]);
+                !self.products[site.product].a_in_registers
+                    && sums.is_some_and(|sums| {
+                        body.insts[site.at].args.get(2) == Some(&sums) && count_uses(body, sums) == 1
+                    })
+            })
+    }
+
+    fn chain(&mut self, source: &Inst, body: &Block, sites: &[Site]) {
+        self.changed = true;
+        let (mut initial, mut params, mut yields) =
+            (source.args[2..].to_vec(), body.params.clone(), body.yields.clone());
+        let slots: Vec<(usize, &Site)> = sites.iter().filter_map(|site| Some((site.carried?, site))).collect();
+        for &(slot, site) in &slots {
+            yields[slot] = body.insts[site.at].results[0];
+            let in_flight = self.builder.type_of(yields[slot]).clone();
+            self.builder.types[params[slot + 1].index()] = in_flight.clone();
+            initial[slot] = self.builder.op(Op::Enter(site.product), &[initial[slot]], in_flight);
+        }
+        let multiplied = |slot: Value| sites.iter().any(|site| body.insts[site.at].args.contains(&slot));
+        let held: Vec<(usize, Value)> =
+            body.insts.iter().filter_map(stream_of).filter(|&(_, slot)| multiplied(slot)).collect();
+        for &(_, slot) in &held {
+            initial.push(self.builder.op(Op::NoSlot, &[], self.builder.type_of(slot).clone()));
+            params.extend(self.builder.fresh_like(&[slot]));
+            yields.push(slot);
+        }
+        let release = |builder: &mut Builder, slots: &[Value]| {
+            held.iter().zip(slots).for_each(|(&(channel, _), &slot)| builder.effect(Op::Release(channel), &[slot]));
+        };
+
+        self.builder.open(params.clone());
+        for inst in &body.insts {
+            if !(matches!(inst.op(), Some(Op::Wait { .. }))
+                || is_release(inst) && held.iter().any(|&(_, slot)| inst.args == [slot]))
+            {
+                self.builder.push(inst.clone());
+            }
+        }
+        self.builder.effect(Op::Wait { product: sites[0].product, pending: 0 }, &[]);
+        release(&mut self.builder, &params[body.params.len()..]);
+        let chained = self.builder.close(yields);
+
+        let mut results = self.builder.fresh_like(&initial);
+        for (slot, &result) in
+            source.results.iter().enumerate().filter(|(slot, _)| slots.iter().all(|(own, _)| own != slot))
+        {
+            results[slot] = result;
+        }
+        self.builder.append(Kind::For(Box::new(chained)), [&source.args[..2], &initial].concat(), results.clone());
+        for (slot, site) in slots {
+            let wait = Op::Wait { product: site.product, pending: 0 };
+            self.builder.append(Kind::Op(wait), vec![results[slot]], vec![source.results[slot]]);
+        }
+        release(&mut self.builder, &results[source.results.len()..]);
+    }
+
+    fn scalar(&mut self, op: ir::Op, args: &[Value], element: Element, like: Value) -> Value {
+        self.builder.op(Op::Tile(op), args, Type { element, place: self.builder.type_of(like).place.clone() })
+    }
+
+    /// `releases` follow the loop. Those that the last lagged product does not need are moved ahead of it.
+    fn lag(&mut self, source: &Inst, lag: &Lag, releases: &[Inst]) {
+        self.changed = true;
+        let (start, end, initial) = (source.args[0], source.args[1], &source.args[2..]);
+        let one = self.scalar(ir::Op::Constant(Literal(1)), &[], Element::I32, start);
+        let second = self.scalar(ir::Op::Binary(BinaryOp::Add), &[start, one], Element::I32, start);
+        let runs = self.scalar(ir::Op::Compare(CompareOp::Less), &[start, end], Element::Bool, start);
+        let needed = |release: &&Inst| lag.lagged.iter().any(|inst| inst.args.contains(&release.args[0]));
+        let early: Vec<&Inst> = releases.iter().filter(|release| !needed(release)).collect();
+
+        self.builder.open(Vec::new());
+        let mut renamed: FxHashMap<Value, Value> =
+            lag.body.params.iter().copied().zip([&[start], initial].concat()).collect();
+        [&lag.head, &lag.middle, &lag.late]
+            .into_iter()
+            .flatten()
+            .for_each(|inst| self.builder.copy(inst, &mut renamed));
+        let first = lag.state(&renamed);
+        let step = self.lagged_step(lag, &first);
+        let last = self.builder.append_for(second, end, &first, step);
+        early.iter().for_each(|&release| self.builder.push(release.clone()));
+        let (mut results, mut renamed) = lag.split(&last);
+        lag.lagged.iter().for_each(|inst| self.builder.copy(inst, &mut renamed));
+        results.insert(lag.slot, renamed[&lag.body.yields[lag.slot]]);
+        let run = self.builder.close(results);
+
+        self.builder.open(Vec::new());
+        early.iter().for_each(|&release| self.builder.push(release.clone()));
+        let skip = self.builder.close(initial.to_vec());
+        self.builder.append(Kind::If(Box::new([run, skip])), vec![runs], source.results.clone());
+        releases.iter().filter(needed).for_each(|release| self.builder.push(release.clone()));
+    }
+
+    fn lagged_step(&mut self, lag: &Lag, state: &[Value]) -> Block {
+        let params = self.builder.fresh_like(&[&lag.body.params[..1], state].concat());
+        self.builder.open(params.clone());
+        let (mut carried, mut before) = lag.split(&params[1..]);
+        // Stands in until the lagged product lands; only late work reads it.
+        carried.insert(lag.slot, lag.body.params[lag.slot + 1]);
+        let mut renamed: FxHashMap<Value, Value> =
+            lag.body.params.iter().copied().zip([&params[..1], &carried].concat()).collect();
+        let waits_at =
+            lag.lagged.iter().position(|inst| matches!(inst.op(), Some(Op::Wait { .. }))).expect("it is awaited");
+        let (starting, landing) = lag.lagged.split_at(waits_at);
+
+        lag.head.iter().for_each(|inst| self.builder.copy(inst, &mut renamed));
+        starting.iter().for_each(|inst| self.builder.copy(inst, &mut before));
+        lag.middle.iter().for_each(|inst| self.builder.copy(inst, &mut renamed));
+        if let Some((channel, slot)) = starting.iter().find_map(|inst| stream_of(inst)) {
+            let pending = lag
+                .late
+                .iter()
+                .flat_map(|inst| &inst.args)
+                .filter(|arg| lag.middle.iter().any(|inst| inst.results.contains(arg)));
+            let in_registers = pending
+                .map(|arg| renamed[arg])
+                .filter(|&arg| matches!(self.builder.type_of(arg).place, Place::Registers(_)));
+            self.builder
+                .effect(Op::Hold(channel), &[before[&slot]].into_iter().chain(in_registers).collect::<Vec<_>>());
+        }
+        landing.iter().for_each(|inst| self.builder.copy(inst, &mut before));
+        renamed.insert(lag.body.params[lag.slot + 1], before[&lag.body.yields[lag.slot]]);
+        lag.late.iter().for_each(|inst| self.builder.copy(inst, &mut renamed));
+        self.builder.close(lag.state(&renamed))
+    }
+}
+
+/// A loop's body, sorted for lagging.
+struct Lag<'a> {
+    body: &'a Block,
+    /// Which carried value the lagged product gives.
+    slot: usize,
+    /// Up to the start of the first product.
+    head: Vec<&'a Inst>,
+    /// The lagged product, with the loads that only it reads.
+    lagged: Vec<&'a Inst>,
+    /// What needs the lagged product of the step before to have landed: it reads the sums or overwrites the operand.
+    late: Vec<&'a Inst>,
+    middle: Vec<&'a Inst>,
+    /// What the lagged product takes from its own step.
+    handed_on: Vec<Value>,
+}
+
+impl<'a> Lag<'a> {
+    fn find(body: &'a Block, sites: &[Site]) -> Option<Self> {
+        let &[first, .., last] = sites else { return None };
+        let (slot, start) = (last.carried?, &body.insts[last.at]);
+        let streams = body.insts.iter().filter_map(stream_of).map(|(_, slot)| slot);
+        let own_slots: Vec<Value> = streams.filter(|slot| start.args.contains(slot)).collect();
+        // Its product and its release are the only uses that a slot of the lagged product may have.
+        if own_slots.iter().any(|&slot| count_uses(body, slot) > 2) {
+            return None;
+        }
+        let mut lag =
+            Self { body, slot, head: vec![], lagged: vec![], late: vec![], middle: vec![], handed_on: vec![] };
+        let mut waiting: FxHashSet<Value> = [body.params[slot + 1]].into_iter().collect();
+        for (at, inst) in body.insts.iter().enumerate() {
+            let is_late =
+                inst.results.contains(&start.args[0]) || inst.uses().iter().any(|used| waiting.contains(used));
+            let mut has_effect = false;
+            inst.walk(&mut |inner| has_effect |= inner.op().is_some_and(Op::has_effect));
+            if at == last.at
+                || at == last.at + 1
+                || inst.results.iter().chain(&inst.args).any(|value| own_slots.contains(value))
+            {
+                lag.lagged.push(inst);
+            } else if is_late && (has_effect || at <= first.at) {
+                return None;
+            } else if is_late {
+                waiting.extend(&inst.results);
+                lag.late.push(inst);
+            } else if at <= first.at {
+                lag.head.push(inst);
+            } else {
+                lag.middle.push(inst);
+            }
+        }
+        let others = [&lag.head, &lag.middle, &lag.late].into_iter().flatten().flat_map(|inst| &inst.results);
+        let local = others.chain(&body.params).filter(|value| lag.lagged.iter().any(|inst| inst.args.contains(value)));
+        lag.handed_on = local.copied().collect();
+        Some(lag)
+    }
+
+    /// What the lagged loop carries: the other carried values, then what is handed on.
+    fn state(&self, renamed: &FxHashMap<Value, Value>) -> Vec<Value> {
+        let others =
+            self.body.yields.iter().enumerate().filter(|&(slot, _)| slot != self.slot).map(|(_, yielded)| yielded);
+        others.chain(&self.handed_on).map(|value| *renamed.get(value).unwrap_or(value)).collect()
+    }
+
+    /// The inverse of `state`.
+    fn split(&self, state: &[Value]) -> (Vec<Value>, FxHashMap<Value, Value>) {
+        let (others, handed_on) = state.split_at(self.body.yields.len() - 1);
+        (others.to_vec(), self.handed_on.iter().copied().zip(handed_on.iter().copied()).collect())
+    }
+}

@@ -1,0 +1,110 @@
+//! Estimates the registers that a plan keeps live, and shares out the register file among its roles.
+
+use super::{Block, Op, Place, Product, Program};
+use crate::layout::{LANES, WARPS_PER_GROUP};
+use crate::schedule::{Refusal, Schedule};
+use crate::tile::Unit;
+use rustc_hash::FxHashSet;
+use warploom_dsl::ir;
+use warploom_dsl::ssa::{Kind, Value};
+use warploom_targets::Target;
+
+const REGISTERS_PER_SM: u32 = 65536;
+const MOST_PER_THREAD: u32 = 255;
+/// `setmaxnreg` and the allocator count in these.
+const GRANULE: u32 = 8;
+/// Addresses, counters and temporaries.
+const OVERHEAD: u32 = 16;
+/// The same for `mma.sync`, which also holds operand fragments and the addresses of its copies.
+const WARP_UNIT_OVERHEAD: u32 = 56;
+
+#[derive(Clone, Copy, Debug)]
+pub struct RegisterBudget {
+    pub threads: u32,
+    pub at_entry: u32,
+    /// For each consumer and producer thread, if they trade.
+    pub traded: Option<(u32, u32)>,
+}
+
+impl RegisterBudget {
+    pub fn new(needed: u32, has_producer: bool, target: &Target, schedule: &Schedule) -> Result<Self, Refusal> {
+        let consumers = schedule.warps / WARPS_PER_GROUP;
+        let groups = consumers + u32::from(has_producer);
+        let (threads, blocks) = (groups * WARPS_PER_GROUP * LANES, schedule.blocks_per_sm);
+        if threads * blocks > target.threads_per_sm {
+            return Err(format!("{blocks} blocks of {threads} threads exceed an SM's {}", target.threads_per_sm).into());
+        }
+        let round = |registers: u32| registers / GRANULE * GRANULE;
+        let at_entry = round(REGISTERS_PER_SM / (threads * blocks)).min(MOST_PER_THREAD);
+        // A producer has room to spare in 40, and gives up more only where the consumers are short.
+        let traded =
+            [40, 32, 24].map(|producer| (round((at_entry * groups).saturating_sub(producer) / consumers), producer));
+        let most = traded.into_iter().rev().max_by_key(|&(consumer, _)| consumer);
+        let roomy = traded.into_iter().find(|&(consumer, _)| consumer >= needed + 3 * GRANULE);
+        let traded = roomy.or(most).filter(|_| has_producer && at_entry < MOST_PER_THREAD);
+        match traded.map_or(at_entry, |(consumer, _)| consumer) {
+            limit if needed > limit => {
+                Err(format!("about {needed} registers a thread are live, and it may have {limit}").into())
+            }
+            _ => Ok(Self { threads, at_entry, traded }),
+        }
+    }
+}
+
+/// Counts only where whole tiles must exist at once. Between such points ptxas works element by element.
+pub fn peak(program: &Program, products: &[Product]) -> u32 {
+    let mut counter = Counter { program, products, definitions: program.definitions(), peak: 0 };
+    counter.block(&program.body, FxHashSet::default());
+    counter.peak + if products.iter().any(|product| product.unit == Unit::Warp) { WARP_UNIT_OVERHEAD } else { OVERHEAD }
+}
+
+struct Counter<'a> {
+    program: &'a Program,
+    products: &'a [Product],
+    definitions: Vec<Option<&'a super::Inst>>,
+    peak: u32,
+}
+
+impl Counter<'_> {
+    fn block(&mut self, block: &Block, mut live: FxHashSet<Value>) {
+        live.extend(&block.yields);
+        for inst in block.insts.iter().rev() {
+            if matches!(
+                inst.op(),
+                None | Some(Op::Wait { .. } | Op::Convert(_) | Op::Exchange(_) | Op::Tile(ir::Op::Load(_)))
+            ) {
+                self.count(&live);
+            }
+            if let Some(Op::Start(_)) = inst.op() {
+                self.count(&live.iter().chain(&inst.args[..1]).chain(&inst.results).copied().collect());
+            }
+            live.retain(|value| !inst.results.contains(value));
+            let mut defined_inside = FxHashSet::<Value>::default();
+            inst.walk(&mut |inner| {
+                defined_inside.extend(inner.blocks().iter().flat_map(|b| &b.params).chain(&inner.results))
+            });
+            let inputs = inst.uses().into_iter().filter(|used| !defined_inside.contains(used));
+            let mut around = live.clone();
+            live.extend(inputs);
+            if let Kind::For(_) = inst.kind {
+                around.extend(live.iter().filter(|value| !inst.args.contains(value)));
+            }
+            inst.blocks().iter().for_each(|inner| self.block(inner, around.clone()));
+        }
+    }
+
+    fn count(&mut self, live: &FxHashSet<Value>) {
+        self.peak = self.peak.max(live.iter().map(|&value| self.words(value)).sum());
+    }
+
+    fn words(&self, value: Value) -> u32 {
+        let ty = self.program.type_of(value);
+        match (&ty.place, self.definitions[value.index()]) {
+            (Place::Shared(_), _) => 0,
+            (Place::InFlight(_), _) if self.products.iter().any(|product| product.unit == Unit::TensorMemory) => 0,
+            (_, Some(inst)) if inst.op() == Some(&Op::Tile(ir::Op::Broadcast)) => self.words(inst.args[0]),
+            _ if ty.is_scalar() => 0,
+            _ => (ty.layout().count() as u32 * ty.element.bits()).div_ceil(32),
+        }
+    }
+}

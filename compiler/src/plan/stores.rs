@@ -1,0 +1,42 @@
+//! Which stores can go through the copy engine.
+
+use super::channels::MOST_MAP_AXES;
+use super::{Type, stored_bytes};
+use crate::layout::{LANE_BITS, Layout, SharedLayout};
+use crate::tile::tensor_of;
+use warploom_dsl::ir::{Block, Index, Window};
+use warploom_dsl::ssa::Kind;
+use warploom_types::ParamId;
+
+/// The accesses to `tensor` on the longest path through `block`, where a loop counts twice.
+pub fn count_accesses(block: &Block, tensor: ParamId) -> u32 {
+    let count = |kind: &Kind<_>| match kind {
+        Kind::Op(op) => u32::from(tensor_of(op) == Some(tensor)),
+        Kind::For(body) => count_accesses(body, tensor).saturating_mul(2),
+        Kind::If(arms) => count_accesses(&arms[0], tensor).max(count_accesses(&arms[1], tensor)),
+    };
+    block.insts.iter().map(|inst| count(&inst.kind)).fold(0, u32::saturating_add)
+}
+
+/// The piece that a warp stages at once, as it lies in its lanes and in shared memory, if warps own whole rows.
+/// No warp then waits for another.
+pub fn staging_layout(window: &Window, tile: &Type) -> Option<(Layout, SharedLayout)> {
+    let layout = tile.layout();
+    let whole_spans =
+        window.axes.iter().all(|index| index.coordinates() == 1) && window.axes.last() != Some(&Index::Point);
+    let steps = layout.digits.iter().map(|digit| digit.step).collect::<Option<Vec<_>>>()?;
+    let (lanes, warps) = steps.split_at(LANE_BITS);
+    if layout.shape.len() != 2
+        || !whole_spans
+        || window.axes.len() > MOST_MAP_AXES
+        || warps.iter().any(|step| step.axis != 0)
+    {
+        return None;
+    }
+    let (rows, bytes) = (warps.iter().map(|step| step.stride).min()?, stored_bytes(tile.element));
+    let columns = SharedLayout::swizzled(&[rows, layout.shape[1]], bytes, layout.shape[1]).panel_elements();
+    let shared = SharedLayout::swizzled(&[rows, columns], bytes, columns);
+    let piece = Layout::new(&shared.shape, 1, lanes.iter().map(|step| Some((step.axis, step.stride))));
+    let fits = |axis| shared.shape[axis] >= piece.span(axis) && !piece.overhangs(axis) && !layout.overhangs(axis);
+    (shared.swizzled && rows <= 32 && fits(0) && fits(1)).then_some((piece, shared))
+}

@@ -1,0 +1,227 @@
+//! Estimates the cycles of one SM that an instance takes up. It only has to rank: the tuner measures.
+
+use super::{Cluster, Schedule};
+use crate::layout::{Conversion, LANES, WARPS_PER_GROUP};
+use crate::plan::{Block, Draft, Inst, Memory, Op, Product, Source};
+use crate::tile::{Unit, shape_of};
+use rustc_hash::FxHashSet;
+use warploom_dsl::ir::{self, Index, UnaryOp};
+use warploom_dsl::ssa::{Kind, Value};
+use warploom_targets::MatrixUnit;
+use warploom_types::{SizeExpr, SizeOp};
+
+const SHARED_BYTES_PER_CYCLE: f64 = 128.0;
+const SCALAR_PRODUCTS_PER_CYCLE: f64 = 64.0;
+/// Cycles that a warp's special function, such as `ex2`, takes up.
+const SPECIAL_FUNCTION_CYCLES: f64 = 6.0;
+const MEMORY_LATENCY: f64 = 1600.0;
+const STORE_LATENCY: f64 = 600.0;
+const SYNCHRONIZATION_LATENCY: f64 = 100.0;
+const BLOCK_START_CYCLES: f64 = 2500.0;
+/// Taken for a loop whose length the host cannot tell.
+const USUAL_STEPS: i64 = 8;
+
+/// Cycles as a function of the kernel's sizes.
+#[derive(Clone, Debug)]
+pub struct Cost(pub SizeExpr);
+
+/// What one pass through a block, its loops aside, asks of each resource, in cycles.
+#[derive(Clone, Copy, Default)]
+struct Load {
+    matrix: f64,
+    arithmetic: f64,
+    shared: f64,
+    l2: f64,
+    /// Time that a warp waits whatever else runs.
+    latency: f64,
+    streams: bool,
+}
+
+/// A block's load, and the loops in it with their lengths.
+#[derive(Default)]
+pub struct Work {
+    load: Load,
+    loops: Vec<(SizeExpr, Work)>,
+}
+
+impl Work {
+    pub fn of(source: &Source, draft: &Draft, warps: u32) -> Self {
+        let mut work = Self::default();
+        Meter { source, draft, warps }.block(&draft.sequential.body, 1.0, &mut work);
+        work
+    }
+
+    pub fn cost(&self, schedule: &Schedule, memory: &Memory) -> Cost {
+        let start =
+            if schedule.persistent { 0.2 } else { 1.0 } * BLOCK_START_CYCLES / f64::from(schedule.blocks_per_sm);
+        let cramped_staging =
+            if memory.staging.bytes > 0 { STORE_LATENCY / f64::from(memory.staging.depth) } else { 0.0 };
+        Cost(self.cycles(schedule, false, start + cramped_staging))
+    }
+
+    fn cycles(&self, schedule: &Schedule, in_loop: bool, extra: f64) -> SizeExpr {
+        let own = SizeExpr::Constant((self.load.cycles(schedule, in_loop) + extra) as i64);
+        self.loops.iter().fold(own, |sum, (steps, body)| {
+            SizeExpr::binary(
+                SizeOp::Add,
+                sum,
+                SizeExpr::binary(SizeOp::Mul, steps.clone(), body.cycles(schedule, true, 0.0)),
+            )
+        })
+    }
+}
+
+impl Load {
+    fn cycles(&self, schedule: &Schedule, in_loop: bool) -> f64 {
+        let (groups, blocks) = (f64::from(schedule.warps / WARPS_PER_GROUP), f64::from(schedule.blocks_per_sm));
+        let (more, less) = (self.matrix.max(self.arithmetic), self.matrix.min(self.arithmetic));
+        let alone = match schedule.overlap && in_loop {
+            true => (more + less / 2.0) / groups + self.latency / 4.0,
+            false => (more + less) / groups + self.latency,
+        };
+        let depth = f64::from(if in_loop { schedule.depth } else { schedule.outer_depth });
+        let refill = if self.streams {
+            (MEMORY_LATENCY + alone * if schedule.overlap { 2.0 } else { 1.0 }) / depth
+        } else {
+            0.0
+        };
+        // A soft maximum, since resources that are nearly full get in each other's way.
+        let limits = [self.matrix, self.arithmetic, self.shared, self.l2, alone / blocks, refill / blocks];
+        let busiest = limits.iter().map(|cycles| cycles.powi(6)).sum::<f64>().powf(1.0 / 6.0);
+        let turns = if !schedule.turns {
+            1.0
+        } else if self.arithmetic > self.matrix / 4.0 {
+            0.97
+        } else {
+            1.01
+        };
+        busiest * turns * if schedule.cluster == Cluster::Off { 1.0 } else { 1.005 }
+    }
+}
+
+struct Meter<'a> {
+    source: &'a Source<'a>,
+    draft: &'a Draft,
+    warps: u32,
+}
+
+impl Meter<'_> {
+    fn block(&self, block: &Block, share: f64, work: &mut Work) {
+        for inst in &block.insts {
+            match &inst.kind {
+                Kind::Op(op) => self.operation(op, inst, share, &mut work.load),
+                Kind::If(arms) => arms.iter().for_each(|arm| self.block(arm, share / 2.0, work)),
+                Kind::For(body) => {
+                    let mut inner = Work::default();
+                    self.block(body, share, &mut inner);
+                    work.loops.push((self.steps(body), inner));
+                }
+            }
+        }
+    }
+
+    /// A loop is taken to walk the whole of the first axis that its index moves a window along.
+    fn steps(&self, body: &Block) -> SizeExpr {
+        let (mut moving, mut steps): (FxHashSet<Value>, _) = (body.params.iter().copied().collect(), None);
+        body.walk(&mut |inst| {
+            if inst.uses().iter().any(|used| moving.contains(used)) {
+                moving.extend(&inst.results);
+            }
+            let window = match inst.op() {
+                Some(Op::Stream(channel)) => &self.draft.channels[*channel].window,
+                Some(Op::Tile(ir::Op::Load(window) | ir::Op::Store(window))) => window,
+                _ => return,
+            };
+            for ((index, starts), size) in
+                window.split(&inst.args).zip(shape_of(&self.source.kernel.signature, window.tensor))
+            {
+                if let (Index::Span { length, pieces }, true) = (index, moving.contains(&starts[0])) {
+                    steps.get_or_insert_with(|| {
+                        SizeExpr::binary(SizeOp::CeilDiv, size.clone(), SizeExpr::Constant((length * pieces).into()))
+                    });
+                }
+            }
+        });
+        steps.unwrap_or(SizeExpr::Constant(USUAL_STEPS))
+    }
+
+    fn operation(&self, op: &Op, inst: &Inst, share: f64, load: &mut Load) {
+        let program = &self.draft.sequential;
+        let tiles = || {
+            inst.args
+                .iter()
+                .chain(&inst.results)
+                .map(|&value| program.type_of(value))
+                .filter(|ty| ty.shared().is_none())
+        };
+        let per_thread = tiles().map(|ty| ty.layout().count()).max().unwrap_or(0) as f64;
+        let issue = share * per_thread * f64::from(self.warps / WARPS_PER_GROUP);
+        let bytes = || {
+            share
+                * per_thread
+                * f64::from(self.warps * LANES * tiles().map(|ty| ty.element.bits()).next_back().unwrap_or(0))
+                / 8.0
+        };
+        let l2_rate = f64::from(self.source.target.l2_bytes_per_cycle);
+        match op {
+            Op::Stream(channel) => {
+                let channel = &self.draft.channels[*channel];
+                let bytes = share * f64::from(channel.layout.bytes());
+                load.l2 += bytes / l2_rate / if channel.multicast { f64::from(Cluster::BLOCKS) } else { 1.0 };
+                (load.shared, load.streams) = (load.shared + bytes / SHARED_BYTES_PER_CYCLE, true);
+            }
+            Op::Start(product) => self.product(&self.draft.products[*product], share, load),
+            Op::Tile(tile) if crate::tile::tensor_of(tile).is_some() => {
+                (load.l2, load.arithmetic) = (load.l2 + bytes() / l2_rate, load.arithmetic + issue);
+                let awaited = !inst.results.is_empty() && per_thread > 1.0;
+                load.latency += if awaited { share * MEMORY_LATENCY / 2.0 } else { 0.0 };
+            }
+            Op::StagedStore(_) => load.l2 += bytes() / l2_rate,
+            Op::Read | Op::Write | Op::Exchange(_) | Op::Convert(Conversion::Shared) => {
+                (load.shared, load.arithmetic) =
+                    (load.shared + bytes() / SHARED_BYTES_PER_CYCLE, load.arithmetic + issue / 2.0);
+                load.latency += share * SYNCHRONIZATION_LATENCY;
+            }
+            Op::Convert(Conversion::Shuffle { choosing_bits }) => {
+                load.arithmetic += issue * f64::from(2 << choosing_bits.len())
+            }
+            Op::Tile(ir::Op::Unary(unary)) if !matches!(unary, UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not) => {
+                load.arithmetic += issue * SPECIAL_FUNCTION_CYCLES;
+            }
+            Op::Rescale
+            | Op::Tile(
+                ir::Op::Binary(_)
+                | ir::Op::Compare(_)
+                | ir::Op::Select
+                | ir::Op::Fma
+                | ir::Op::Cast
+                | ir::Op::Reduce { .. },
+            ) => {
+                load.arithmetic += issue;
+            }
+            _ => {}
+        }
+    }
+
+    fn product(&self, product: &Product, share: f64, load: &mut Load) {
+        let (target, layout) = (self.source.target, &product.accumulator);
+        let (held, k) = (layout.count() as f64 * f64::from(self.warps * LANES), f64::from(product.a.shape[1]));
+        let atom = target.atom(product.a.element, product.b.element).unwrap_or(&target.atoms[0]);
+        let rate = match product.unit {
+            Unit::Scalar => SCALAR_PRODUCTS_PER_CYCLE,
+            Unit::Warp if target.matrix_unit != MatrixUnit::Warp => 0.6 * f64::from(atom.products_per_cycle),
+            _ => f64::from(atom.products_per_cycle),
+        };
+        // How many columns reuse an element of `a` that is read from shared memory, and how many rows one of `b`.
+        let (columns, rows) = match product.unit {
+            Unit::Scalar => (layout.offsets(1).len(), layout.offsets(0).len()),
+            Unit::Warp => (4 * layout.offsets(1).len(), 8 * layout.offsets(0).len()),
+            Unit::Warpgroup => (layout.shape[1] as usize, 64),
+            Unit::TensorMemory => (layout.shape[1] as usize, 128),
+        };
+        let reads = held * k * (if product.a_in_registers { 0.0 } else { 1.0 / columns as f64 } + 1.0 / rows as f64);
+        load.matrix += share * held * k / rate;
+        load.shared += share * reads * f64::from(product.a.element.bits()) / 8.0 / SHARED_BYTES_PER_CYCLE;
+        load.latency += share * SYNCHRONIZATION_LATENCY;
+    }
+}

@@ -1,0 +1,102 @@
+//! The optional `NAME.schedules.ron` beside `NAME.tile`, which says which variants to build.
+
+use super::Pins;
+use crate::Error;
+use ron::extensions::Extensions;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use warploom_dsl::{Module, Specialization};
+
+/// Rules, of which the first that fits a specialisation on a target applies.
+#[derive(Clone, Debug, Default)]
+pub struct Schedules {
+    origin: PathBuf,
+    rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rule {
+    kernel: String,
+    /// All of them, if empty.
+    #[serde(default)]
+    targets: Vec<String>,
+    /// For some of the kernel's choices, the values that the rule covers.
+    #[serde(default)]
+    when: BTreeMap<String, Vec<String>>,
+    variants: Vec<Request>,
+}
+
+/// One variant to build: the best that has these tile sizes and settings.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Request {
+    pub tiles: BTreeMap<String, i64>,
+    pub schedule: Pins,
+}
+
+impl Schedules {
+    /// Where the schedules of the source file `source` are kept.
+    pub fn path_for(source: &Path) -> PathBuf {
+        source.with_extension("schedules.ron")
+    }
+
+    /// Reads the schedules of `source`, if it has any.
+    pub fn beside(source: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = Self::path_for(source.as_ref());
+        match std::fs::read_to_string(&path) {
+            Ok(text) => Self::parse(path, &text),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) => Err(Error::ScheduleFile { path, cause: error.to_string() }),
+        }
+    }
+
+    /// `origin` names the text in errors.
+    pub fn parse(origin: impl Into<PathBuf>, text: &str) -> Result<Self, Error> {
+        let options = ron::Options::default().with_default_extension(Extensions::IMPLICIT_SOME);
+        match options.from_str(text.trim_start_matches('\u{feff}')) {
+            Ok(rules) => Ok(Self { origin: origin.into(), rules }),
+            Err(error) => Err(Error::ScheduleFile { path: origin.into(), cause: error.to_string() }),
+        }
+    }
+
+    /// Refuses a rule that could never apply, so that a misspelling is not silently ignored.
+    pub(crate) fn check(&self, module: &Module) -> Result<(), Error> {
+        self.rules
+            .iter()
+            .try_for_each(|rule| rule.check(module))
+            .map_err(|cause| Error::ScheduleFile { path: self.origin.clone(), cause })
+    }
+
+    pub(crate) fn requests(&self, kernel: &str, target: &str, specialization: &Specialization) -> Option<&[Request]> {
+        let on_target = |rule: &Rule| rule.targets.is_empty() || rule.targets.iter().any(|name| name == target);
+        let rule =
+            self.rules.iter().find(|rule| rule.kernel == kernel && on_target(rule) && rule.covers(specialization))?;
+        Some(&rule.variants)
+    }
+}
+
+impl Rule {
+    fn covers(&self, specialization: &Specialization) -> bool {
+        self.when
+            .iter()
+            .all(|(name, values)| specialization.choices.get(name).is_some_and(|choice| values.contains(choice)))
+    }
+
+    fn check(&self, module: &Module) -> Result<(), String> {
+        let name = &self.kernel;
+        let kernel = module
+            .kernels()
+            .iter()
+            .find(|kernel| kernel.name == *name)
+            .ok_or_else(|| format!("there is no kernel `{name}`"))?;
+        for target in &self.targets {
+            warploom_targets::by_name(target).map_err(|error| error.to_string())?;
+        }
+        if !kernel.specializations.iter().any(|specialization| self.covers(specialization)) {
+            return Err(format!("no specialisation of `{name}` has the choices {:?}", self.when));
+        }
+        if self.variants.is_empty() { Err(format!("a rule for `{name}` lists no variant")) } else { Ok(()) }
+    }
+}

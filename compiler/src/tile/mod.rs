@@ -1,0 +1,68 @@
+//! Passes and analyses over Tile IR.
+
+mod facts;
+mod masks;
+mod repeats;
+mod widen;
+
+pub use facts::Facts;
+use warploom_dsl::ir::{Block, Builder, Inst, Kernel, Op, Program};
+use warploom_targets::Target;
+use warploom_types::{Access, ParamId, ParamKind, Signature, SizeExpr};
+pub use widen::{Unit, unit_of};
+
+/// Readies a kernel for planning. Its meaning stays.
+pub fn prepare(mut kernel: Kernel, target: &Target) -> Kernel {
+    repeats::merge(&mut kernel);
+    kernel.program = masks::guard(&kernel.program);
+    kernel.program = widen::dots(&kernel.program, target);
+    kernel.program.prune();
+    debug_assert_eq!(warploom_dsl::ir::verify(&kernel), Ok(()));
+    kernel
+}
+
+/// Copies `program`, letting `replace` emit something else for an instruction, with the same results, and say so.
+fn rewrite(program: &Program, replace: &mut impl FnMut(&mut Builder, &Inst) -> bool) -> Program {
+    fn fill(builder: &mut Builder, block: &Block, replace: &mut impl FnMut(&mut Builder, &Inst) -> bool) {
+        for inst in &block.insts {
+            builder.span = inst.span;
+            if !replace(builder, inst) {
+                let mut copy = inst.clone();
+                for inner in copy.blocks_mut() {
+                    builder.open(inner.params.clone());
+                    fill(builder, inner, replace);
+                    *inner = builder.close(inner.yields.clone());
+                }
+                builder.push(copy);
+            }
+        }
+    }
+    let mut builder = Builder::new(program.types.clone());
+    fill(&mut builder, &program.body, replace);
+    builder.finish()
+}
+
+/// The tensor that an operation reads or writes.
+pub fn tensor_of(op: &Op) -> Option<ParamId> {
+    match op {
+        Op::Load(window) | Op::Store(window) => Some(window.tensor),
+        Op::Gather(tensor) | Op::Scatter(tensor) | Op::Atomic(tensor, _) => Some(*tensor),
+        _ => None,
+    }
+}
+
+pub fn is_input(signature: &Signature, tensor: ParamId) -> bool {
+    matches!(signature.param(tensor).kind, ParamKind::Tensor { access: Access::In, .. })
+}
+
+pub fn shape_of(signature: &Signature, tensor: ParamId) -> &[SizeExpr] {
+    match &signature.param(tensor).kind {
+        ParamKind::Tensor { shape, .. } => shape,
+        ParamKind::Scalar { .. } => &[],
+    }
+}
+
+/// Whether the result depends on nothing but the operands and the arguments of the launch.
+pub fn is_pure(signature: &Signature, op: &Op) -> bool {
+    !warploom_dsl::ssa::Operation::has_effect(op) && tensor_of(op).is_none_or(|tensor| is_input(signature, tensor))
+}

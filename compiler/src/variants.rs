@@ -1,0 +1,187 @@
+//! Chooses the variants to build of one specialisation on one target.
+
+use crate::plan::Source;
+use crate::schedule::{Candidate, Candidates, Pins, Refusal, Request};
+use crate::{Error, Options};
+use itertools::{Itertools, iproduct};
+use std::collections::BTreeMap;
+use warploom_dsl::{KernelInfo, Module, Specialization};
+use warploom_targets::Target;
+use warploom_types::SizeExpr;
+
+/// With no schedule file, the best variant at each of these sizes is built, if it gains enough on those before.
+const TYPICAL_SIZES: [i64; 3] = [8192, 1536, 384];
+const WORTHWHILE_GAIN: f64 = 1.1;
+const TYPICAL_SM_COUNT: f64 = 128.0;
+/// The variant for unaligned views computes many addresses, so it leaves room for them.
+const MOST_FALLBACK_REGISTERS: u32 = 168;
+
+pub type Tiling = BTreeMap<String, i64>;
+
+pub struct Job<'a> {
+    pub module: &'a Module,
+    options: &'a Options,
+    pub kernel: &'a KernelInfo,
+    pub specialization: &'a Specialization,
+    pub target: &'static Target,
+}
+
+#[derive(Clone)]
+pub struct Choice<'a> {
+    pub tiling: &'a Tiling,
+    pub source: &'a Source<'a>,
+    pub candidate: Candidate,
+}
+
+pub struct Refused<'a> {
+    pub tiling: &'a Tiling,
+    pub settings: String,
+    pub reason: Refusal,
+}
+
+#[derive(Default)]
+pub struct Search<'a> {
+    pub chosen: Vec<Choice<'a>>,
+    pub refused: Vec<Refused<'a>>,
+    pub legal: usize,
+}
+
+/// Such as `BM=128 BN=64`.
+pub fn describe<V: std::fmt::Display>(settings: &BTreeMap<String, V>) -> String {
+    settings.iter().map(|(name, value)| format!("{name}={value}")).join(" ")
+}
+
+impl<'a> Job<'a> {
+    pub fn all(module: &'a Module, options: &'a Options) -> Result<Vec<Self>, Error> {
+        options.schedules.check(module)?;
+        let mut jobs = Vec::new();
+        for kernel in
+            module.kernels().iter().filter(|kernel| options.kernel.as_ref().is_none_or(|name| *name == kernel.name))
+        {
+            let agrees = |specialization: &&Specialization| {
+                options
+                    .choices
+                    .iter()
+                    .all(|(name, wanted)| specialization.choices.get(name).is_none_or(|choice| choice == wanted))
+            };
+            let pairs = iproduct!(kernel.specializations.iter().filter(agrees), &options.targets);
+            jobs.extend(pairs.map(|(specialization, target)| Self { module, options, kernel, specialization, target }));
+        }
+        if jobs.is_empty() && (options.kernel.is_some() || !options.choices.is_empty()) {
+            let wanted =
+                options.kernel.iter().map(|name| format!("`{name}`")).chain([describe(&options.choices)]).join(" ");
+            let kernels = module.kernels().iter().map(|kernel| &kernel.name).join(", ");
+            return Err(Error::Selection(format!("nothing matches {}; the kernels are {kernels}", wanted.trim())));
+        }
+        Ok(jobs)
+    }
+
+    /// The kernel at each of its tilings.
+    pub fn sources(&self) -> Result<Vec<Source<'static>>, Error> {
+        let instantiate =
+            |tiling| Ok(Source::new(self.module.instantiate(self.kernel, self.specialization, tiling)?, self.target));
+        self.specialization.tilings.iter().map(instantiate).collect()
+    }
+
+    pub fn search(&self, sources: &'a [Source<'a>]) -> Result<Search<'a>, Error> {
+        let mut search = Search::default();
+        match self.options.schedules.requests(&self.kernel.name, &self.target.name, self.specialization) {
+            _ if self.options.exhaustive => search.chosen = self.legal(sources, &Request::default(), &mut search)?,
+            Some(requests) => {
+                for request in requests {
+                    let legal = self.legal(sources, request, &mut search)?;
+                    search.chosen.push(fastest(&legal, TYPICAL_SIZES[0]).clone());
+                }
+            }
+            None => {
+                let legal = self.legal(sources, &Request::default(), &mut search)?;
+                for size in TYPICAL_SIZES {
+                    let best = fastest(&legal, size);
+                    if search.chosen.iter().all(|chosen| chosen.time(size) > WORTHWHILE_GAIN * best.time(size)) {
+                        search.chosen.push(best.clone());
+                    }
+                }
+            }
+        }
+        if !search.chosen.iter().any(Choice::runs_anywhere) {
+            let unstreamed =
+                Request { schedule: Pins { streaming: Some(false), ..Pins::default() }, ..Request::default() };
+            let mut legal = self.legal(sources, &unstreamed, &mut Search::default())?;
+            let strain = |choice: &Choice| {
+                (!choice.runs_anywhere(), choice.candidate.draft.registers.max(MOST_FALLBACK_REGISTERS))
+            };
+            let least = legal.iter().map(strain).min();
+            legal.retain(|choice| Some(strain(choice)) == least);
+            search.chosen.push(fastest(&legal, TYPICAL_SIZES[1]).clone());
+        }
+        Ok(search)
+    }
+
+    /// The legal candidates that meet `request`; at least one.
+    fn legal(
+        &self,
+        sources: &'a [Source<'a>],
+        request: &Request,
+        search: &mut Search<'a>,
+    ) -> Result<Vec<Choice<'a>>, Error> {
+        let (mut legal, earlier) = (Vec::new(), search.refused.len());
+        let wanted = |tiling: &Tiling| request.tiles.iter().all(|(name, value)| tiling.get(name) == Some(value));
+        for (tiling, source) in self.specialization.tilings.iter().zip(sources).filter(|(tiling, _)| wanted(tiling)) {
+            let candidates = Candidates::list(source, &request.schedule);
+            legal.extend(candidates.legal.into_iter().map(|candidate| Choice { tiling, source, candidate }));
+            search.refused.extend(candidates.refused.into_iter().map(|(settings, reason)| Refused {
+                tiling,
+                settings,
+                reason,
+            }));
+        }
+        search.legal += legal.len();
+        if legal.is_empty() { Err(self.nothing_fits(request, &search.refused[earlier..])) } else { Ok(legal) }
+    }
+
+    fn nothing_fits(&self, request: &Request, refused: &[Refused]) -> Error {
+        let subject = [describe(&self.specialization.choices), describe(&request.tiles)].join(" ");
+        let reasons = refused
+            .iter()
+            .rev()
+            .take(6)
+            .rev()
+            .map(|r| format!("\n  {} {}: {}", describe(r.tiling), r.settings, r.reason))
+            .join("");
+        let advice = match refused {
+            [] => ": the schedule file asks for tile sizes that `tune` does not offer",
+            _ => "; offer smaller tiles with `tune`, or pin less in the schedule file",
+        };
+        let subject = format!("`{}` {}", self.kernel.name, subject.trim());
+        self.error(format!("no schedule fits {} on {}{advice}{reasons}", subject.trim(), self.target.name))
+    }
+
+    pub fn error(&self, message: String) -> Error {
+        self.module.error(self.kernel.span, message).into()
+    }
+}
+
+fn fastest<'l, 'a>(choices: &'l [Choice<'a>], size: i64) -> &'l Choice<'a> {
+    let timed = choices.iter().map(|choice| (choice.time(size), choice));
+    timed.min_by(|left, right| left.0.total_cmp(&right.0)).expect("there is a legal candidate").1
+}
+
+impl Choice<'_> {
+    /// Estimated cycles of a launch in which every size is `size`.
+    fn time(&self, size: i64) -> f64 {
+        let signature = &self.source.kernel.signature;
+        let (sizes, scalars) = (vec![size; signature.sizes.len()], vec![size; signature.params.len()]);
+        let value = |expression: &SizeExpr| expression.evaluate(&sizes, &scalars).unwrap_or(i64::MAX).max(1) as f64;
+        let per_sm = (self.source.kernel.grid.iter().map(value).product::<f64>() / TYPICAL_SM_COUNT).ceil();
+        per_sm.max(self.candidate.schedule.blocks_per_sm.into()) * value(&self.candidate.cost.0)
+    }
+
+    /// Whether it takes any view, on every GPU that can load it.
+    fn runs_anywhere(&self) -> bool {
+        let target = self.source.target;
+        let loaders =
+            warploom_targets::all().iter().filter(|other| !target.exclusive && other.capability > target.capability);
+        let least_shared = loaders.map(|other| other.shared_bytes_per_block).min().unwrap_or(u32::MAX);
+        !self.candidate.schedule.streaming && self.candidate.shared_bytes <= least_shared
+    }
+}
