@@ -4,7 +4,7 @@ use super::{Kernel, VariantId, accept};
 use crate::{
     CallError, Error, Value,
     device::Description,
-    manifest::{Architecture, Grid, Variant},
+    manifest::{Architecture, Grid, Specialization, Variant},
 };
 use std::cmp::Reverse;
 use warploom_types::Bindings;
@@ -26,7 +26,16 @@ impl Kernel {
     pub(super) fn prefer(&self, arguments: &[Value]) -> Result<(Vec<Candidate>, Bindings), Error> {
         let (mut candidates, bindings) = self.estimate(arguments)?;
         self.tuned.promote(self, &mut candidates, &bindings, arguments);
+        // The winner may be of another specialisation.
+        let bindings = self.rank(arguments, Some(candidates[0].id))?.1;
         Ok((candidates, bindings))
+    }
+
+    /// The first specialisation that accepts the call, whether or not it has a variant.
+    pub fn specialization(&self, arguments: &[Value]) -> Result<&Specialization, Error> {
+        let specializations = &self.manifest().specializations;
+        let accepted = accept::accepting(specializations, arguments).map_err(|cause| self.refuse(cause))?;
+        Ok(&specializations[accepted[0].0])
     }
 
     /// All the candidates, as [`Kernel::rank`] gives them.

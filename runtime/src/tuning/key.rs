@@ -1,7 +1,7 @@
 //! What a result was measured for.
 
 use super::digest;
-use crate::{Kernel, Value, VariantId};
+use crate::{Candidate, Kernel, Value, VariantId};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt};
 use warploom_types::{Bindings, Element, Param, ParamId, ParamKind, Presence, Signature};
@@ -14,7 +14,7 @@ const BUCKET_BITS: u32 = 4;
 #[serde(deny_unknown_fields)]
 pub struct Key {
     pub kernel: String,
-    /// The specialisation's.
+    /// Those of the first specialisation that serves the call.
     pub choices: BTreeMap<String, String>,
     /// The symbolic sizes, and the integer and bool scalars that are not static.
     pub sizes: BTreeMap<String, i64>,
@@ -30,17 +30,21 @@ pub struct Key {
 }
 
 impl Key {
-    /// `untuned` is the variant that the estimate chose.
-    pub(super) fn new(kernel: &Kernel, untuned: VariantId, bindings: &Bindings, arguments: &[Value]) -> Self {
-        let (signature, variant) = kernel.entries(untuned);
+    /// Takes what [`Kernel::estimate`] gives.
+    pub(super) fn new(kernel: &Kernel, candidates: &[Candidate], bindings: &Bindings, arguments: &[Value]) -> Self {
+        let (signature, variant) = kernel.entries(candidates[0].id);
+        let first = candidates.iter().map(|candidate| candidate.id.specialization).fold(usize::MAX, usize::min);
+        let first = &kernel.manifest().specializations[first];
         let mut key = Self {
             kernel: kernel.manifest().name.clone(),
-            choices: kernel.manifest().specializations[untuned.specialization].choices.clone(),
+            choices: first.choices.clone(),
             sizes: signature.sizes.iter().cloned().zip(bindings.sizes().iter().copied()).collect(),
             given: Vec::new(),
             unaligned: Vec::new(),
             target: variant.target.name.clone(),
-            signature: digest(signature.params.iter().map(|param| spell(param, signature)).collect::<String>()),
+            signature: digest(
+                first.signature.params.iter().map(|param| spell(param, &first.signature)).collect::<String>(),
+            ),
         };
         for (index, (Param { name, element, kind }, argument)) in signature.params.iter().zip(arguments).enumerate() {
             match (kind, argument.view()) {
@@ -65,6 +69,13 @@ impl Key {
             _ => value(&param.name),
         };
         (signature.sizes.iter().map(value).collect(), signature.params.iter().map(scalar).collect())
+    }
+
+    /// Where the choices of a variant's specialisation differ from the key's.
+    pub(super) fn other_choices(&self, kernel: &Kernel, id: VariantId) -> BTreeMap<String, String> {
+        let mut choices = kernel.manifest().specializations[id.specialization].choices.clone();
+        choices.retain(|name, choice| self.choices.get(name) != Some(choice));
+        choices
     }
 
     /// How far apart the sizes are, if that is the only difference and each pair shares a bucket.

@@ -1,6 +1,6 @@
 //! Finds the stored winner for a call: in the user's file, or else among the shipped results.
 
-use super::{Entry, Key, Results, key::share_a_bucket};
+use super::{Entry, Key, Results, Timed, key::share_a_bucket};
 use crate::{Candidate, Device, Kernel, Value, VariantId, kernel::lock};
 use std::{
     collections::BTreeMap,
@@ -60,7 +60,7 @@ impl Lookup {
         let mut sources =
             own.iter().chain(shipped).filter(|results| results.gpu.is_like(kernel.device().description()));
         let winner = sources.find_map(|results| {
-            let key = Key::new(kernel, candidates[0].id, bindings, arguments);
+            let key = Key::new(kernel, candidates, bindings, arguments);
             let near = results
                 .entries
                 .iter()
@@ -92,18 +92,10 @@ fn read_once(path: &Path) -> Option<Arc<Results>> {
 /// both run as many waves as they did when it was measured.
 fn valid_winner(kernel: &Kernel, candidates: &[Candidate], key: &Key, entry: &Entry) -> Option<usize> {
     let untuned = candidates[0].id;
-    let place = entry.ranking.iter().find_map(|timed| {
-        candidates
-            .iter()
-            .position(|other| are_rivals(kernel, untuned, other.id) && timed.is(kernel.entries(other.id).1))
-    })?;
+    let place_of = |timed: &Timed| candidates.iter().position(|other| timed.names(key, kernel, other.id));
+    let place = entry.ranking.iter().find_map(place_of)?;
     let keeps_waves = |id| share_a_bucket(waves(kernel, id, key), waves(kernel, id, &entry.key));
     (keeps_waves(untuned) && keeps_waves(candidates[place].id)).then_some(place)
-}
-
-/// Whether two variants have one specialisation and one target, and so come under one key.
-pub(super) fn are_rivals(kernel: &Kernel, left: VariantId, right: VariantId) -> bool {
-    left.specialization == right.specialization && kernel.entries(left).1.target == kernel.entries(right).1.target
 }
 
 /// How many times over the grid fills the GPU.

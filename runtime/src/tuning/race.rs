@@ -1,12 +1,13 @@
 //! Checks and times the candidates for one call: a short heat for each, then a final for the fastest.
 
 use super::{
-    Call, Key, Rejection, Report, Timed, Tuner, bad_call, check::Expected, lookup::are_rivals, map_in_parallel,
-    results::describe, threads, workload::Workload,
+    Call, Key, Rejection, Report, Timed, Tuner, bad_call, check::Expected, map_in_parallel, threads, workload::Workload,
 };
-use crate::{Bundle, Candidate, Error, Kernel, Prepared, manifest::Variant};
+use crate::{Bundle, Candidate, Error, Kernel, Prepared, Value, manifest::Variant};
 use std::{collections::BTreeSet, sync::Arc};
 
+/// A variant of another specialisation than the key's runs only if its estimate is within so many times the best.
+const OUTSIDER_CUTOFF: f64 = 1.5;
 const HEAT_RUNS: usize = 3;
 /// A finalist's heat took at most so many times the fastest.
 const FINAL_CUTOFF: f64 = 1.15;
@@ -36,15 +37,15 @@ pub struct Race<'a> {
 struct Runner {
     kernel: Arc<Kernel>,
     candidate: Candidate,
-    /// The fastest run of its heat, in microseconds.
-    heat: f64,
+    /// With the fastest run of its heat.
+    heat: Timed,
 }
 
 impl<'a> Race<'a> {
     /// Runs the baseline, and the heats of the kernel's own variants.
     pub(super) fn start(tuner: &'a Tuner, kernel: Kernel, call: &Call, key: Key) -> Result<Self, Error> {
         let placeholders = call.placeholders(&kernel)?;
-        let runners = Runner::all(kernel, &placeholders)?;
+        let runners = Runner::all(&key, kernel, &placeholders)?;
         let untuned = &runners[0];
         tuner.announce("preparing", 0, 1)?;
         let signature = untuned.kernel.entries(untuned.candidate.id).0;
@@ -75,7 +76,11 @@ impl<'a> Race<'a> {
 
     /// Runs the heats of another bundle's variants of the same kernel. At least one must serve the call.
     pub fn enter(&mut self, bundle: &Bundle) -> Result<(), Error> {
-        self.run_heats(Runner::all(bundle.kernel(&self.key.kernel, &self.tuner.device)?, &self.workload.values)?)
+        self.run_heats(Runner::all(
+            &self.key,
+            bundle.kernel(&self.key.kernel, &self.tuner.device)?,
+            &self.workload.values,
+        )?)
     }
 
     /// Holds a final among the candidates so far, and gives the fastest.
@@ -109,8 +114,8 @@ impl<'a> Race<'a> {
             match fault {
                 Some(reason) => self.rejected.push(Rejection { variant: runner.name(), reason }),
                 None => {
-                    let heat = quantile(&self.time(&[&runner], HEAT_RUNS)?[0], 0.0);
-                    self.runners.push(Runner { heat, ..runner });
+                    let microseconds = quantile(&self.time(&[&runner], HEAT_RUNS)?[0], 0.0);
+                    self.runners.push(Runner { heat: Timed { microseconds, ..runner.heat }, ..runner });
                 }
             }
         }
@@ -120,9 +125,10 @@ impl<'a> Race<'a> {
     /// The untuned choice, and then those with the fastest heats.
     fn finalists(&self) -> Vec<&Runner> {
         let mut order: Vec<_> = (0..self.runners.len()).collect();
-        order.sort_by(|&left, &right| self.runners[left].heat.total_cmp(&self.runners[right].heat));
-        let is_close = |index: &&usize| self.runners[**index].heat <= FINAL_CUTOFF * self.runners[order[0]].heat;
-        let close = order.iter().take_while(is_close).take(MOST_CHALLENGERS);
+        let heat = |index: usize| self.runners[index].heat.microseconds;
+        order.sort_by(|&left, &right| heat(left).total_cmp(&heat(right)));
+        let close =
+            order.iter().take_while(|&&index| heat(index) <= FINAL_CUTOFF * heat(order[0])).take(MOST_CHALLENGERS);
         // Launches use the first bundle's best until one is built that has the winner.
         let best_built = order.iter().find(|&&index| index < self.built);
         let finalists: BTreeSet<_> = close.chain(best_built).chain([&0]).collect();
@@ -132,14 +138,13 @@ impl<'a> Race<'a> {
     fn hold_final(&self) -> Result<Report, Error> {
         let finalists = self.finalists();
         self.tuner.announce("timing", 0, finalists.len())?;
-        let rounds = ((FINAL_MICROSECONDS / finalists[0].heat) as usize).clamp(LEAST_ROUNDS, MOST_ROUNDS);
+        let rounds = ((FINAL_MICROSECONDS / finalists[0].heat.microseconds) as usize).clamp(LEAST_ROUNDS, MOST_ROUNDS);
         let warm_up = rounds / 4;
         let times = self.time(&finalists, warm_up + rounds)?;
         let mut field = finalists.iter().zip(&times).map(|(runner, own)| {
             let ratios: Vec<_> = own.iter().zip(&times[0]).skip(warm_up).map(|(own, untuned)| own / untuned).collect();
             let is_clear = quantile(&ratios, 0.5) <= CLEAR_RATIO && quantile(&ratios, 0.75) < 1.0;
-            let Variant { tiles, schedule, .. } = runner.variant().clone();
-            (Timed { tiles, schedule, microseconds: quantile(&own[warm_up..], 0.5) }, is_clear)
+            (Timed { microseconds: quantile(&own[warm_up..], 0.5), ..runner.heat.clone() }, is_clear)
         });
         let (untuned, _) = field.next().expect("the untuned choice is a finalist");
         let mut others: Vec<_> = field.collect();
@@ -170,11 +175,11 @@ impl<'a> Race<'a> {
 }
 
 impl Runner {
-    /// The untuned choice and its rivals.
-    fn all(kernel: Kernel, arguments: &[crate::Value]) -> Result<Vec<Self>, Error> {
+    fn all(key: &Key, kernel: Kernel, arguments: &[Value]) -> Result<Vec<Self>, Error> {
         let (candidates, kernel) = (kernel.estimate(arguments)?.0, Arc::new(kernel));
-        let rivals = candidates.iter().filter(|other| are_rivals(&kernel, candidates[0].id, other.id));
-        Ok(rivals.map(|&candidate| Self { kernel: kernel.clone(), candidate, heat: f64::INFINITY }).collect())
+        let heat = |candidate: Candidate| Timed::new(key, &kernel, candidate.id, f64::INFINITY);
+        let runner = |candidate| Self { kernel: kernel.clone(), candidate, heat: heat(candidate) };
+        Ok(contenders(key, &kernel, &candidates).map(runner).collect())
     }
 
     fn variant(&self) -> &Variant {
@@ -182,7 +187,7 @@ impl Runner {
     }
 
     fn name(&self) -> String {
-        describe(&self.variant().tiles, &self.variant().schedule)
+        self.heat.name()
     }
 
     fn prepare(&self, workload: &Workload) -> Result<Prepared<'_>, Error> {
@@ -196,6 +201,16 @@ impl Runner {
         let outcome = prepared.launch(tuner.stream).and_then(|()| Ok(tuner.device.synchronize(tuner.stream)?));
         outcome.map_err(|cause| bad_call(&self.kernel.manifest().name, format!("with {}, {cause}", self.name())))
     }
+}
+
+/// Those of the estimate's candidates that are worth loading. The first is the untuned choice.
+pub(super) fn contenders(key: &Key, kernel: &Kernel, candidates: &[Candidate]) -> impl Iterator<Item = Candidate> {
+    candidates.iter().copied().filter(|candidate| {
+        let is_close =
+            candidate.estimated_cycles as f64 <= OUTSIDER_CUTOFF * candidates[0].estimated_cycles.max(0) as f64;
+        kernel.entries(candidate.id).1.target.name == key.target
+            && (is_close || key.other_choices(kernel, candidate.id).is_empty())
+    })
 }
 
 fn quantile(values: &[f64], share: f64) -> f64 {

@@ -1,10 +1,10 @@
 //! The outcome of tuning one call.
 
-use super::{Key, Timed, results::describe};
-use serde::Serialize;
+use super::{Key, Timed};
+use serde::{Serialize, Serializer, ser::SerializeMap};
 use std::fmt;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Report {
     pub key: Key,
     /// Those that clearly beat the untuned choice, fastest first, and then that choice.
@@ -58,11 +58,26 @@ impl Report {
     }
 }
 
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("key", &self.key)?;
+        map.serialize_entry("untuned", self.untuned())?;
+        map.serialize_entry("best", self.best())?;
+        map.serialize_entry("chosen", self.chosen())?;
+        map.serialize_entry("speedup", &self.speedup())?;
+        map.serialize_entry("tried", &self.tried)?;
+        map.serialize_entry("rejected", &self.rejected)?;
+        map.serialize_entry("measured", &self.measured)?;
+        map.end()
+    }
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.key)?;
-        for (label, Timed { tiles, schedule, microseconds }) in [("untuned", self.untuned()), ("best", self.best())] {
-            writeln!(f, "  {label:<7} {microseconds:>10.1} µs  {}", describe(tiles, schedule))?;
+        for (label, timed) in [("untuned", self.untuned()), ("best", self.best())] {
+            writeln!(f, "  {label:<7} {:>10.1} µs  {}", timed.microseconds, timed.name())?;
         }
         for Rejection { variant, reason } in &self.rejected {
             writeln!(f, "  REJECTED {variant}: {reason}")?;

@@ -6,7 +6,7 @@ use super::{
     key::show_pairs,
     lookup, update_file,
 };
-use crate::{Error, device::Description, manifest::Variant};
+use crate::{Error, Kernel, VariantId, device::Description, manifest::Variant};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt, path::Path};
 
@@ -44,6 +44,9 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Timed {
+    /// Those that differ from the key's, as where a larger bucket serves the call.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub choices: BTreeMap<String, String>,
     pub tiles: BTreeMap<String, i64>,
     pub schedule: String,
     pub microseconds: f64,
@@ -120,12 +123,21 @@ impl fmt::Display for Gpu {
 }
 
 impl Timed {
-    /// Whether the variant has these tile sizes and this schedule.
-    pub fn is(&self, variant: &Variant) -> bool {
-        self.tiles == variant.tiles && self.schedule == variant.schedule
+    pub(super) fn new(key: &Key, kernel: &Kernel, id: VariantId, microseconds: f64) -> Self {
+        let Variant { tiles, schedule, .. } = kernel.entries(id).1;
+        Self { choices: key.other_choices(kernel, id), tiles: tiles.clone(), schedule: schedule.clone(), microseconds }
     }
-}
 
-pub(super) fn describe(tiles: &BTreeMap<String, i64>, schedule: &str) -> String {
-    format!("{} {schedule}", show_pairs(tiles)).trim_start().to_owned()
+    /// Whether it names this variant of the key's kernel.
+    pub fn names(&self, key: &Key, kernel: &Kernel, id: VariantId) -> bool {
+        kernel.variant(id).is_some_and(|(_, variant)| {
+            (&variant.target.name, &variant.tiles, &variant.schedule) == (&key.target, &self.tiles, &self.schedule)
+                && key.other_choices(kernel, id) == self.choices
+        })
+    }
+
+    pub(super) fn name(&self) -> String {
+        let parts = [show_pairs(&self.choices), show_pairs(&self.tiles), self.schedule.clone()];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+    }
 }

@@ -3,6 +3,7 @@
 use super::{
     Call, Entry, Key, Lookup, Race, Report, Results, TuningError, digest,
     file::{read_text, take_turn},
+    race::contenders,
 };
 use crate::{Bundle, Device, Error, Stream, Timer};
 use std::{fmt, ops::ControlFlow, path::PathBuf, sync::Arc};
@@ -66,9 +67,8 @@ impl Tuner {
         let kernel = bundle.kernel(&call.kernel, &self.device)?;
         let placeholders = call.placeholders(&kernel)?;
         let (candidates, bindings) = kernel.estimate(&placeholders)?;
-        let key = Key::new(&kernel, candidates[0].id, &bindings, &placeholders);
-        let variants = candidates.iter().map(|candidate| kernel.entries(candidate.id).1);
-        let modules = variants.filter(|variant| variant.target.name == key.target).map(|variant| &*variant.module);
+        let key = Key::new(&kernel, &candidates, &bindings, &placeholders);
+        let modules = contenders(&key, &kernel, &candidates).map(|candidate| &*kernel.entries(candidate.id).1.module);
         let raced = digest(modules.chain([effort]).collect::<Vec<_>>().join(" "));
         let is_done =
             |entry: &Entry| !self.again && entry.key == key && entry.raced == raced && !entry.ranking.is_empty();
@@ -93,8 +93,8 @@ impl Tuner {
         }
     }
 
-    /// It also shows, before any time is spent, that the file can take a result.
-    fn stored(&self) -> Result<Vec<Entry>, Error> {
+    /// What the file holds. It is an error if the file could not take another result.
+    pub fn stored(&self) -> Result<Vec<Entry>, Error> {
         let Some(path) = &self.file else { return Ok(Vec::new()) };
         let results = Results::to_extend(path, read_text(path)?.as_deref(), self.device.description())?;
         take_turn(path).map(|_| results.entries)

@@ -1,5 +1,10 @@
 use super::*;
-use warploom_runtime::{Element, TensorView, manifest::Variant, tuning::Results};
+use warploom_runtime::{
+    Element, TensorView,
+    manifest::{Specialization, Variant},
+    tuning::Results,
+};
+use warploom_types::SizeExpr;
 
 #[test]
 fn a_kernel_that_is_in_use_takes_up_a_new_result_and_never_tunes() {
@@ -51,7 +56,7 @@ fn types_optional_tensors_integers_and_alignment_tell_calls_apart() {
 fn a_winner_outlives_new_code_but_not_its_schedule_target_or_signature() {
     let bench = Bench::new();
     bench.tune(&field(&["100", "50"]), 8).unwrap();
-    let after = |change: fn(&mut warploom_runtime::manifest::Specialization)| {
+    let after = |change: fn(&mut Specialization)| {
         let mut manifest = manifest(&[scripted("101", 64), scripted("51", 65)]);
         manifest.kernels[0].specializations.iter_mut().for_each(change);
         selected(&bench.kernel(&bundle_of(manifest)), &call_with_rows(8))
@@ -76,4 +81,28 @@ fn the_users_results_come_before_shipped_ones_which_are_for_one_gpu() {
     let other = bundle.kernel("scale", &(Scripted::with_sms(12) as _)).unwrap();
     let other = other.with_results_file(Some(maker.file())).with_shipped_results(shipped);
     assert_eq!(selected(&other, &call_with_rows(8)), "100");
+}
+
+#[test]
+fn specialisations_that_accept_the_same_call_compete() {
+    for times in [["100", "50"], ["50", "100"]] {
+        let (bench, all) = (Bench::new(), [scripted(times[0], 64), scripted(times[1], 64), scripted("1", 500)]);
+        let mut manifest = manifest(&all);
+        let template = manifest.kernels[0].specializations[0].clone();
+        let with_bucket = |(variant, bucket): (&Variant, u32)| Specialization {
+            choices: [("BUCKET".into(), bucket.to_string())].into(),
+            variants: vec![Variant {
+                cycles: SizeExpr::Constant(variant.tiles["ROWS"] - i64::from(bucket)),
+                ..variant.clone()
+            }],
+            ..template.clone()
+        };
+        manifest.kernels[0].specializations = all.iter().zip(1..).map(with_bucket).collect();
+        let bundle =
+            Bundle::new(manifest, all.iter().map(|variant| (variant.module.clone(), variant.module.clone())).collect());
+        assert_eq!(selected(&bench.kernel(&bundle), &call_with_rows(8)), times[1]);
+        let report = bench.tune(&bundle, 8).unwrap();
+        assert_eq!((&*report.key.choices["BUCKET"], report.tried), ("1", 2));
+        assert_eq!(selected(&bench.kernel(&bundle), &call_with_rows(8)), "50");
+    }
 }
