@@ -16,6 +16,7 @@
 
 mod diagnostics;
 mod elaborate;
+mod interpreter;
 pub mod ir;
 pub mod limits;
 mod module;
@@ -23,4 +24,5 @@ pub mod ssa;
 mod syntax;
 
 pub use diagnostics::Diagnostics;
+pub use interpreter::{Argument, InterpretError, interpret, interpret_printing};
 pub use module::{KernelInfo, Module, Specialization, Tiling};

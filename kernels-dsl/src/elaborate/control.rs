@@ -128,6 +128,9 @@ impl<'m> Elaborator<'m> {
     /// longer constant. So the body is elaborated anew until all that it changes is carried.
     fn repeat(&mut self, sequence: &Sequence, pass: impl Fn(&mut Self, Val<'m>) -> Checked<()>) -> Checked<()> {
         let (bounds, before) = (self.bounds(sequence), self.state());
+        if matches!(bounds.map(|bound| self.ir.integer(bound)), [Some(start), Some(end)] if end - start <= 1) {
+            return self.unroll(sequence, pass);
+        }
         let (mut carried, mut types, mut initial) = (Vec::<usize>::new(), Vec::<Type>::new(), Vec::new());
         loop {
             let (values, errors) = (self.ir.values(), self.errors.len());

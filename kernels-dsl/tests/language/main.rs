@@ -1,12 +1,4 @@
-use warploom_dsl::{Module, ir};
+//! The language as its users meet it: source text in, and results or messages out.
 
-#[test]
-fn every_configuration_is_sound() {
-    for name in ["linear", "attention", "sparse"] {
-        let module = Module::load(format!("tests/kernels/{name}.tile")).unwrap();
-        let info = &module.kernels()[0];
-        for (specialization, tiling) in info.configurations() {
-            ir::verify(&module.instantiate(info, specialization, tiling).unwrap()).unwrap();
-        }
-    }
-}
+mod kernels;
+mod support;
