@@ -1,1 +1,34 @@
-//! Part of Warploom.
+//! Warploom's stock operators, with their kernels compiled in.
+//!
+//! [`linear`], [`attention`] and [`block_sparse_attention`] each describe a call. [`Operator::outputs`] says what to
+//! allocate for it, and [`Operators::run`] queues it on a stream.
+
+mod attention;
+mod available;
+mod block_sparse;
+mod check;
+mod kernels;
+mod linear;
+mod operator;
+mod rows;
+
+pub use attention::{Attention, MAX_HEAD_SIZE, attention};
+pub use available::OPERATOR_NAMES;
+pub use block_sparse::{BlockSparseAttention, block_sparse_attention};
+pub use kernels::{StockKernel, bundles};
+pub use linear::{Activation, Linear, linear};
+pub use operator::{Launcher, Operator, Operators, Output, Outputs};
+pub use warploom_runtime as runtime;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The call was refused, and nothing was launched.
+    #[error("`{name}` {problem}")]
+    Argument { name: &'static str, problem: String },
+    #[error(transparent)]
+    Runtime(#[from] runtime::Error),
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/operators.md")]
+struct Manual;

@@ -1,0 +1,85 @@
+//! What all operators have in common, and how they reach a device.
+
+use crate::{Error, StockKernel, check::ensure};
+use arrayvec::ArrayVec;
+use std::sync::{Arc, OnceLock};
+use warploom_runtime::{self as runtime, Device, Element, Kernel, MAX_RANK, Stream, TensorView, Value};
+
+/// A call of an operator, but for its outputs. Neither method needs a device.
+pub trait Operator {
+    /// Checks the call, and says what it writes. Only types and shapes count, so the views may have any address.
+    fn outputs(&self) -> Result<Outputs, Error>;
+
+    /// Checks the call, and then hands each of its launches in turn to `launch`.
+    fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error>;
+}
+
+/// Takes a kernel and its arguments.
+pub type Launcher<'a> = &'a mut dyn FnMut(StockKernel, &[Value]) -> Result<(), runtime::Error>;
+
+pub type Outputs = ArrayVec<Output, 2>;
+
+/// A tensor for the caller to allocate. It may have any strides.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Output {
+    pub name: &'static str,
+    pub element: Element,
+    pub shape: ArrayVec<usize, MAX_RANK>,
+}
+
+impl Output {
+    pub(crate) fn new(name: &'static str, element: Element, shape: impl IntoIterator<Item = usize>) -> Self {
+        Self { name, element, shape: shape.into_iter().collect() }
+    }
+}
+
+pub(crate) fn check_outputs(wanted: &[Output], given: &[TensorView]) -> Result<(), Error> {
+    ensure!(
+        given.len() == wanted.len(),
+        "outputs",
+        "has length {}, but this call writes {:?}",
+        given.len(),
+        wanted.iter().map(|output| output.name).collect::<Vec<_>>()
+    );
+    for (Output { name, element, shape }, view) in wanted.iter().zip(given) {
+        let fits = view.element() == *element && view.shape() == &shape[..];
+        ensure!(fits, name, "is {}{:?}, but must be {element}{shape:?}", view.element(), view.shape());
+    }
+    Ok(())
+}
+
+/// The stock operators on one device. Kernels load on first use, so keep it. It can be shared between threads.
+pub struct Operators {
+    device: Arc<dyn Device>,
+    architecture: Option<String>,
+    kernels: [OnceLock<Kernel>; StockKernel::ALL.len()],
+}
+
+impl Operators {
+    pub fn new(device: &Arc<dyn Device>) -> Self {
+        Self { device: device.clone(), architecture: None, kernels: Default::default() }
+    }
+
+    /// Uses the code of one target alone, such as `sm80` on a newer GPU.
+    pub fn restrict_to(self, architecture: &str) -> Self {
+        Self { architecture: Some(architecture.to_owned()), kernels: Default::default(), ..self }
+    }
+
+    /// Checks the call and queues it on `stream`. It neither waits nor allocates device memory.
+    pub fn run(&self, call: &impl Operator, outputs: &[TensorView], stream: Stream) -> Result<(), Error> {
+        call.launches(outputs, &mut |kernel, arguments| self.kernel(kernel)?.launch(arguments, stream))
+    }
+
+    /// With [`Operator::launches`], this lets a caller list, time or force the variants that can serve a call.
+    pub fn kernel(&self, kernel: StockKernel) -> Result<&Kernel, runtime::Error> {
+        let slot = &self.kernels[kernel as usize];
+        if let Some(ready) = slot.get() {
+            return Ok(ready);
+        }
+        let fresh = kernel.bundle().kernel(kernel.name(), &self.device)?;
+        Ok(slot.get_or_init(|| match &self.architecture {
+            Some(architecture) => fresh.restrict_to(architecture),
+            None => fresh,
+        }))
+    }
+}
