@@ -22,7 +22,9 @@ pub const TILE_ELEMENTS: u64 = 1 << 20;
 pub const RANK: usize = 8;
 /// List entries in one step of `blocks`.
 pub const BLOCKS_PER_STEP: i64 = 16;
-/// Combinations of a kernel's types, static parameters, buckets and tile sizes, before `where` prunes them.
-pub const CONFIGURATIONS: usize = 4096;
+/// Generic types, static parameters, buckets and `tune` constants of one kernel.
+pub const CHOICES: usize = 32;
+/// Combinations of those over all the kernels of a file, before `where` prunes them.
+pub const CONFIGURATIONS: usize = 1 << 16;
 /// Errors shown by one run.
 pub const ERRORS: usize = 20;

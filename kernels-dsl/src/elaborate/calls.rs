@@ -85,7 +85,7 @@ impl<'m> Elaborator<'m> {
         }
         self.steps += variables.iter().map(|variable| variable.value.size()).sum::<usize>();
         let outer = std::mem::replace(&mut self.variables, variables);
-        self.calls.push(Call { callee, site });
+        self.calls.push(Call { callee, site, captured: self.variables.len() });
         let result = work(self).map_err(|mut error| {
             let in_std = error.span.is_some_and(|span| self.library.is_std(span));
             if in_std && !self.library.is_std(site) && !error.message.is_empty() {

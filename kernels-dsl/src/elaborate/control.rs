@@ -102,7 +102,10 @@ impl<'m> Elaborator<'m> {
             |own: &mut Self, item| own.scoped(|own| own.destructure(pattern, item).and_then(|()| own.body(body)));
         self.eval_then(over, |own, value| match value {
             Val::Tuple(parts) if unrolled => parts.into_iter().try_for_each(|part| pass(own, part)),
-            _ if unrolled => own.sequence(value).and_then(|sequence| own.unroll(&sequence, pass)),
+            _ if unrolled => {
+                let sequence = own.sequence(value)?;
+                own.unroll(&sequence, |own, item| pass(own, own.known_integer(&item).map_or(item, Val::Int)))
+            }
             _ => own.sequence(value).and_then(|sequence| own.repeat(&sequence, pass)),
         })
     }
@@ -146,7 +149,8 @@ impl<'m> Elaborator<'m> {
             let outcome = self.item(sequence, counter).and_then(|item| pass(self, item));
             let (after, block) = (self.state(), self.ir.close());
             self.set_state(&before);
-            outcome?;
+            // The errors of this pass may be dropped below, but not one that ended the work.
+            outcome.and_then(|()| self.step())?;
             let changed: Vec<_> =
                 (0..state.len()).filter(|at| state[*at] != after[*at] && !carried.contains(at)).collect();
             if changed.is_empty() {

@@ -90,8 +90,10 @@ impl<'m> Elaborator<'m> {
         if let Some(slot) = self.variable(name) {
             return match &self.variables[slot].value {
                 Val::Poison => Err(reported()),
-                Val::Generic(_) => Err(error(format!("no argument tells what type `{name}` is"))
-                    .help("give it in the call, as in `function<f16>(…)`")),
+                Val::Generic(_) => {
+                    let unknown = error(format!("no argument tells what type `{name}` is"));
+                    Err(unknown.help("give it in the call, as in `function<f16>(…)`"))
+                }
                 value => {
                     self.steps += value.size() - 1;
                     Ok(value.clone())

@@ -104,6 +104,8 @@ struct Variable<'m> {
 struct Call {
     callee: Span,
     site: Span,
+    /// How many of its variables a closure brought along.
+    captured: usize,
 }
 
 /// A failure whose cause is already recorded.

@@ -96,7 +96,7 @@ impl<'m> Elaborator<'m> {
 
     pub(super) fn item(&mut self, sequence: &Sequence, number: Value) -> Checked<Val<'m>> {
         let (starts, length, end) = match *sequence {
-            Sequence::Range(_) => return Ok(self.ir.integer(number).map_or(Val::Tile(number), Val::Int)),
+            Sequence::Range(_) => return Ok(Val::Tile(number)),
             Sequence::Tiles { from, to, length } => {
                 let offset = self.ir.binary_with(BinaryOp::Mul, number, length.into());
                 (vec![self.ir.binary(BinaryOp::Add, offset, from)], length, to)

@@ -10,7 +10,12 @@ use crate::limits;
 use crate::ssa::Value;
 use warploom_types::Element;
 
-const COLUMN_HELP: &str = "shapes line up from their last axis; `.column()` turns [N] into [N, 1]";
+fn broadcast_help(a: &[u32], b: &[u32]) -> &'static str {
+    if a.len() == b.len() {
+        return "along each axis the extents must be equal, or one of them 1";
+    }
+    "shapes line up from their last axis; `.column()` turns [N] into [N, 1]"
+}
 
 /// A shape within the limits.
 pub fn checked_shape(extents: impl IntoIterator<Item = impl Into<i64>>) -> Checked<Vec<u32>> {
@@ -33,7 +38,7 @@ pub fn broadcast_shapes(a: &[u32], b: &[u32]) -> Checked<Vec<u32>> {
     let mut shape = long.to_vec();
     for (extent, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         if *extent != other && *extent != 1 && other != 1 {
-            return Err(error(format!("shapes {a:?} and {b:?} do not broadcast together")).help(COLUMN_HELP));
+            return Err(error(format!("shapes {a:?} and {b:?} do not broadcast together")).help(broadcast_help(a, b)));
         }
         *extent = other.max(*extent);
     }
@@ -54,7 +59,7 @@ pub fn fits(own: &[u32], target: &[u32]) -> Checked<()> {
     } else if own.iter().product::<u32>() == target.iter().product::<u32>() {
         format!("write `.reshape{target:?}`")
     } else {
-        COLUMN_HELP.to_string()
+        broadcast_help(own, target).into()
     };
     Err(error(format!("expected shape {target:?}, found {own:?}")).help(help))
 }
@@ -84,7 +89,8 @@ impl<'m> Elaborator<'m> {
     pub(super) fn reshape(&mut self, tile: Value, shape: &[u32]) -> Checked<Value> {
         let (own, wanted) = (self.ir.type_of(tile), shape.iter().product::<u32>());
         if own.elements() != wanted {
-            return Err(error(format!("`{own}` has {} elements, but {shape:?} has {wanted}", own.elements())));
+            return Err(error(format!("`{own}` has {} elements, but {shape:?} has {wanted}", own.elements()))
+                .help("`reshape` keeps every element: slice or reduce to get fewer, and `broadcast` to get more"));
         }
         Ok(self.ir.reshape(tile, shape))
     }

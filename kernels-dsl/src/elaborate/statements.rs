@@ -194,7 +194,10 @@ impl<'m> Elaborator<'m> {
         };
         let (Variable { name, mutable, .. }, mut old) = (self.variables[slot].clone(), self.read(place)?);
         if !mutable {
-            let help = format!("declare it with `mut {name}`; a closure cannot change what it captured");
+            let help = match self.calls.last() {
+                Some(call) if slot < call.captured => "a closure has only a copy: return the new value instead".into(),
+                _ => format!("declare it as `mut {name}`"),
+            };
             return Err(error(format!("`{name}` cannot be changed")).at(span).help(help));
         }
         if !old.is_like(&value) {

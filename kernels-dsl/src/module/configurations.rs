@@ -53,10 +53,27 @@ fn check_declarations(kernel: &Kernel, axes: &[(&Name, Vec<String>)]) -> Result<
         let help = format!("list them, as in `{}: f16 | bf16`", name.text);
         return Err(error("a kernel must say which types it is built for").at(name.span).help(help));
     }
-    let counts = axes.iter().map(|(_, options)| options.len()).chain(kernel.tunes.iter().map(|t| t.options.len()));
-    if counts.fold(1, usize::saturating_mul) > limits::CONFIGURATIONS {
-        return Err(error(format!("`{}` has more than {} configurations", kernel.name.text, limits::CONFIGURATIONS))
-            .help("list fewer options, tune constants together as `(BM, BN) = …`, or drop a `static`"));
+    if axes.len() + kernel.tunes.iter().map(|tune| tune.names.len().max(1)).sum::<usize>() > limits::CHOICES {
+        return Err(error(format!(
+            "a kernel has at most {} types, static parameters, buckets and `tune` constants",
+            limits::CHOICES
+        )));
+    }
+    Ok(())
+}
+
+/// Refuses a file whose configurations would take long to list.
+pub fn check_count(kernels: &[Kernel]) -> Result<(), Box<Error>> {
+    let mut total: usize = 0;
+    for kernel in kernels {
+        let choices = choice_axes(kernel).into_iter().map(|(_, options)| options.len());
+        let counts = choices.chain(kernel.tunes.iter().map(|tune| tune.options.len()));
+        total = total.saturating_add(counts.fold(1, usize::saturating_mul));
+        if total > limits::CONFIGURATIONS {
+            return Err(error(format!("this file has more than {} configurations", limits::CONFIGURATIONS))
+                .at(kernel.name.span)
+                .help("list fewer options, tune constants together as `(BM, BN) = …`, or drop a `static`"));
+        }
     }
     Ok(())
 }

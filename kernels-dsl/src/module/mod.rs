@@ -5,6 +5,7 @@ mod loader;
 
 use crate::diagnostics::{Diagnostics, Error, error};
 use crate::ssa::Span;
+use crate::syntax::ast;
 use crate::{elaborate, ir};
 pub(crate) use loader::{Item, Library, std_module_defining};
 use std::collections::BTreeMap;
@@ -48,6 +49,7 @@ impl Module {
     }
 
     fn new(library: Library) -> Result<Self, Diagnostics> {
+        configurations::check_count(library.kernels()).or_else(|error| library.report(&[*error]))?;
         let (mut kernels, mut errors) = (Vec::new(), Vec::new());
         for kernel in library.kernels() {
             match configurations::list(&library, kernel) {
@@ -75,30 +77,34 @@ impl Module {
     pub fn check(&self) -> Result<(), Diagnostics> {
         let mut errors: Vec<Error> = Vec::new();
         for (info, kernel) in self.kernels.iter().zip(self.library.kernels()) {
-            let mut found: Vec<(Error, usize)> = Vec::new();
-            let mut tried = 0;
-            for (specialization, tiling) in info.configurations() {
-                tried += 1;
-                let Err(failure) = elaborate::kernel(&self.library, kernel, &specialization.choices, tiling) else {
-                    continue;
-                };
-                for error in failure.errors {
-                    match found.iter_mut().find(|(known, _)| known.span == error.span) {
-                        Some((_, count)) => *count += 1,
-                        None => found.push((Error { note: specialization.describe(tiling), ..error }, 1)),
-                    }
-                }
-                if failure.past_limit {
-                    break;
-                }
-            }
-            for (error, count) in found {
+            for error in self.check_kernel(info, kernel) {
                 if errors.iter().all(|known| known.span != error.span) {
-                    errors.push(Error { note: error.note.filter(|_| count < tried), ..error });
+                    errors.push(error);
                 }
             }
         }
         self.library.report(&errors)
+    }
+
+    /// An error names the first configuration that has it, unless they all do.
+    fn check_kernel(&self, info: &KernelInfo, kernel: &ast::Kernel) -> impl Iterator<Item = Error> {
+        let (mut found, mut tried) = (Vec::<(Error, usize)>::new(), 0);
+        for (specialization, tiling) in info.configurations() {
+            tried += 1;
+            let Err(failure) = elaborate::kernel(&self.library, kernel, &specialization.choices, tiling) else {
+                continue;
+            };
+            for error in failure.errors {
+                match found.iter_mut().find(|(known, _)| known.span == error.span) {
+                    Some((_, count)) => *count += 1,
+                    None => found.push((Error { note: specialization.describe(tiling), ..error }, 1)),
+                }
+            }
+            if failure.past_limit {
+                break;
+            }
+        }
+        found.into_iter().map(move |(error, count)| Error { note: error.note.filter(|_| count < tried), ..error })
     }
 
     /// Type-checks one configuration of one of [`Module::kernels`], and gives its Tile IR.
@@ -109,8 +115,8 @@ impl Module {
         tiling: &Tiling,
     ) -> Result<ir::Kernel, Diagnostics> {
         let listed = |info: &KernelInfo| {
-            info.name == kernel.name
-                && info.configurations().any(|(own, tiles)| own.choices == specialization.choices && tiles == tiling)
+            let has = |own: &Specialization| own.choices == specialization.choices && own.tilings.contains(tiling);
+            info.name == kernel.name && info.specializations.iter().any(has)
         };
         let note = specialization.describe(tiling);
         let Some(position) = self.kernels.iter().position(listed) else {

@@ -152,7 +152,7 @@ impl<'s> Parser<'s> {
         }
         let failed_at = std::mem::replace(&mut self.position, start);
         let mut open = 0;
-        while !self.at_end() && !(self.at("}") && open == 0 && self.position > start) {
+        while !(self.at_end() || self.at("}") && open == 0 && self.position > start) {
             let text = self.advance().text;
             open += i32::from(text == "{") - i32::from(text == "}");
             if open <= 0 && matches!(text, ";" | "}") && self.position > failed_at && !self.at("else") {

@@ -249,6 +249,7 @@ impl Parser<'_> {
                     ExprKind::Tuple(items)
                 }
             }
+            (_, ":") => return Err(self.expected("an expression").help("a whole axis is `..`, and a range is `a..b`")),
             _ if self.at_name() => self.named(braces)?,
             _ => return Err(self.expected("an expression")),
         };

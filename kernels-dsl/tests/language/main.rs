@@ -1,4 +1,12 @@
 //! The language as its users meet it: source text in, and results or messages out.
 
+mod files;
 mod kernels;
+mod library;
+mod limits;
+mod manual;
+mod memory;
+mod mistakes;
+mod semantics;
 mod support;
+mod verifier;

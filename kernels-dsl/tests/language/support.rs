@@ -76,3 +76,39 @@ pub fn erf(x: f64) -> f64 {
 pub fn gelu_tanh(x: f64) -> f64 {
     0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
 }
+
+pub fn compile(source: &str, arguments: &[Argument]) -> ir::Kernel {
+    accepting(&Module::parse("test.tile", source).unwrap(), arguments).remove(0)
+}
+
+pub fn run(source: &str, arguments: &[Argument]) -> Vec<Vec<f64>> {
+    run_kernel(&compile(source, arguments), arguments)
+}
+
+/// The value of the block `body`, flattened. It sees `items`, and `x`, an f32 tile of `input`.
+pub fn evaluate(items: &str, body: &str, input: &[f64]) -> Vec<f64> {
+    let source = format!(
+        "{items}
+        kernel test(input: f32[{0}], out output: f32[4096], out count: i32[1]) {{
+            grid _ in 0..1 {{
+                let x = input[..];
+                let result = {{ {body} }};
+                let mut length = 1;
+                for const extent in result.shape {{ length *= extent; }}
+                output[span(0, length)] = result.reshape[length] as f32;
+                count[0] = length;
+            }}
+        }}",
+        input.len()
+    );
+    let arguments =
+        [tensor(Element::F32, &[input.len()], input), unwritten(Element::F32, &[4096]), unwritten(Element::I32, &[1])];
+    let results = run(&source, &arguments);
+    results[1][..results[2][0] as usize].to_vec()
+}
+
+/// The errors that `source` must have.
+#[track_caller]
+pub fn errors(source: &str) -> String {
+    Module::parse("test.tile", source).and_then(|module| module.check()).expect_err("it has errors").to_string()
+}
