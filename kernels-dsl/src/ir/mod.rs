@@ -120,8 +120,8 @@ pub enum Index {
     Span { length: u32, pieces: u32 },
 }
 
-/// `Neg` and `Abs` take f32 or a signed integer of 32 or 64 bits, `Not` a bool or an integer of that width, and the rest
-/// f32.
+/// `Neg` and `Abs` take f32 or a signed integer of 32 or 64 bits, `Not` a bool or an integer of that width, and the
+/// rest f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum UnaryOp {
     Neg,

@@ -49,7 +49,7 @@ fn atomics_give_the_old_values() {
     let tickets = "let ticket = atomic_add(y[0, 0], 1); y[1, ticket] = 10 + ticket;";
     assert_eq!(attempt(3, tickets).unwrap(), [3, 0, 0, 0, 10, 11, 12, 0]);
     let columns = "atomic_max(y[0, ..], x[i, ..], arange(4) != i); atomic_xor(y[1, arange(4) / 2], x[i, ..]);";
-    assert_eq!(attempt(3, columns).unwrap(), [9, 10, 7, 12, 1 ^ 2 ^ 5 ^ 6 ^ 9 ^ 10, 3 ^ 4 ^ 7 ^ 8 ^ 11 ^ 12, 0, 0]);
+    assert_eq!(attempt(3, columns).unwrap(), [9, 10, 7, 12, 0b0011, 0b1111, 0, 0]);
     assert_eq!(result("y[0, ..] = 5; y[1, ..] = atomic_exchange(y[0, ids[..]], 1);"), [1, 5, 1, 5, 5, 0, 5, 0]);
 }
 
