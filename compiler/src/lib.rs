@@ -22,6 +22,7 @@ mod options;
 mod package;
 mod plan;
 mod schedule;
+mod search;
 mod tile;
 mod variants;
 
@@ -29,6 +30,7 @@ pub use explain::{Stage, explain};
 pub use options::{Options, default_targets};
 use rayon::prelude::*;
 pub use schedule::{Cluster, Pins, Request, Schedule, Schedules};
+pub use search::{DEFAULT_BREADTH, pin, search};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use variants::Job;
@@ -48,6 +50,9 @@ pub enum Error {
     /// The options name a kernel or a choice that the source lacks.
     #[error("{0}")]
     Selection(String),
+    /// From a search, which runs what it compiles.
+    #[error(transparent)]
+    Runtime(#[from] warploom_runtime::Error),
 }
 
 /// Compiles the kernels of `module` that `options` select, in parallel. Equal input gives equal bytes.

@@ -3,7 +3,7 @@
 use crate::plan::Plan;
 use crate::variants::{Choice, Job};
 use crate::{Error, llvm, lower};
-use itertools::Itertools;
+
 use rayon::prelude::*;
 use warploom_runtime::manifest::{Architecture, Argument, Grid, Variant};
 use warploom_types::Signature;
@@ -29,7 +29,7 @@ pub fn entry_name(kernel: &str) -> String {
     format!("warploom_{}", kernel.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"))
 }
 
-fn variant(job: &Job, choice: &Choice) -> Result<(Variant, String), Error> {
+pub fn variant(job: &Job, choice: &Choice) -> Result<(Variant, String), Error> {
     let (plan, target, entry) = (choice.plan(), job.target, entry_name(&job.kernel.name));
     let (function, arguments) = lower::function(&plan, &entry);
     // A tensor map takes 128 bytes, and up to 56 more to align it.
@@ -52,7 +52,7 @@ fn variant(job: &Job, choice: &Choice) -> Result<(Variant, String), Error> {
         schedule: plan.schedule.to_string(),
         module: format!("{entry}-{}-{:.12}", target.name, blake3::hash(ptx.as_bytes()).to_hex().as_str()),
         entry,
-        aligned: plan.draft.channels.iter().map(|channel| channel.window.tensor).sorted().dedup().collect(),
+        aligned: choice.aligned(),
         threads: function.threads,
         shared_bytes: plan.memory.bytes,
         grid: Grid {

@@ -7,7 +7,7 @@ use itertools::{Itertools, iproduct};
 use std::collections::BTreeMap;
 use warploom_dsl::{KernelInfo, Module, Specialization};
 use warploom_targets::Target;
-use warploom_types::SizeExpr;
+use warploom_types::{ParamId, SizeExpr};
 
 /// With no schedule file, the best variant at each of these sizes is built, if it gains enough on those before.
 const TYPICAL_SIZES: [i64; 3] = [8192, 1536, 384];
@@ -171,9 +171,19 @@ impl Choice<'_> {
     fn time(&self, size: i64) -> f64 {
         let signature = &self.source.kernel.signature;
         let (sizes, scalars) = (vec![size; signature.sizes.len()], vec![size; signature.params.len()]);
-        let value = |expression: &SizeExpr| expression.evaluate(&sizes, &scalars).unwrap_or(i64::MAX).max(1) as f64;
-        let per_sm = (self.source.kernel.grid.iter().map(value).product::<f64>() / TYPICAL_SM_COUNT).ceil();
+        self.time_at(&sizes, &scalars, TYPICAL_SM_COUNT)
+    }
+
+    /// Estimated cycles of a launch with these sizes and scalars.
+    pub fn time_at(&self, sizes: &[i64], scalars: &[i64], sm_count: f64) -> f64 {
+        let value = |expression: &SizeExpr| expression.evaluate(sizes, scalars).unwrap_or(i64::MAX).max(1) as f64;
+        let per_sm = (self.source.kernel.grid.iter().map(value).product::<f64>() / sm_count).ceil();
         per_sm.max(self.candidate.schedule.blocks_per_sm.into()) * value(&self.candidate.cost.0)
+    }
+
+    /// The tensors that it needs aligned.
+    pub fn aligned(&self) -> Vec<ParamId> {
+        self.candidate.draft.channels.iter().map(|channel| channel.window.tensor).sorted().dedup().collect()
     }
 
     /// Whether it takes any view, on every GPU that can load it.

@@ -70,10 +70,24 @@ impl Schedules {
     }
 
     pub(crate) fn requests(&self, kernel: &str, target: &str, specialization: &Specialization) -> Option<&[Request]> {
+        Some(&self.rules[self.rule_for(kernel, target, specialization)?.0].variants)
+    }
+
+    /// The index of the rule that applies, and whether it applies to nothing else.
+    pub(crate) fn rule_for(
+        &self,
+        kernel: &str,
+        target: &str,
+        specialization: &Specialization,
+    ) -> Option<(usize, bool)> {
         let on_target = |rule: &Rule| rule.targets.is_empty() || rule.targets.iter().any(|name| name == target);
-        let rule =
-            self.rules.iter().find(|rule| rule.kernel == kernel && on_target(rule) && rule.covers(specialization))?;
-        Some(&rule.variants)
+        let index = self
+            .rules
+            .iter()
+            .position(|rule| rule.kernel == kernel && on_target(rule) && rule.covers(specialization))?;
+        let Rule { targets, when, .. } = &self.rules[index];
+        let is_single = |name| when.get(name).is_some_and(|values| values.len() == 1);
+        Some((index, targets.len() == 1 && specialization.choices.keys().all(is_single)))
     }
 }
 

@@ -48,8 +48,8 @@ pub enum Contents {
     Random,
     /// Integers drawn evenly from the first to the second, both included.
     Between(i64, i64),
-    /// In each row, different integers from 0 to just under this, in rising order.
-    Lists(u32),
+    /// In each row, `count` different integers from 0 to just under `below`, in rising order, and then zeros.
+    Lists { count: u32, below: u32 },
     /// A zstd frame of what [`Contents::Bytes`] would hold.
     File(PathBuf),
     /// The memory from the view's lowest element to its highest.

@@ -6,7 +6,7 @@ use super::{
     is_index,
 };
 use crate::{Buffer, Device, Error, HostTensor, Stream, TensorView, Value};
-use std::{fs::File, io::Read, sync::Arc};
+use std::{collections::BTreeSet, fs::File, io::Read, iter, sync::Arc};
 use warploom_types::{Access, Param, ParamKind, Signature};
 
 /// Random contents repeat after so many elements: a prime, so that no two rows or tiles are alike.
@@ -123,12 +123,15 @@ fn pattern(
         Contents::Random => HostTensor::random(element, &[length], seed),
         Contents::Between(least, most) if least > most => return Err(format!("cannot lie between {least} and {most}")),
         Contents::Between(least, most) => HostTensor::from_fn(element, &[length], |_| random.i64(least..=most) as f64),
-        Contents::Lists(below) => {
+        Contents::Lists { count, below } => {
             let row = view.shape().last().copied().unwrap_or(1);
-            if row > below as usize || !is_contiguous(view) {
-                return Err(format!("must be contiguous, with rows of at most {below}, to hold Lists({below})"));
+            if count > below || count as usize > row {
+                return Err(format!("cannot have {count} different integers under {below} in a row of {row}"));
+            } else if !is_contiguous(view) {
+                return Err("must be contiguous to hold lists".into());
             }
-            let mut entries = std::iter::repeat_with(|| rising(row, below, &mut random)).flatten();
+            let list = || rising(count, below, &mut random).chain(iter::repeat(0)).take(row);
+            let mut entries = iter::repeat_with(list).flatten();
             HostTensor::from_fn(element, &[length.next_multiple_of(row)], |_| entries.next().map_or(0.0, f64::from))
         }
     };
@@ -136,13 +139,13 @@ fn pattern(
 }
 
 /// `count` different numbers under `below`, in order.
-fn rising(count: usize, below: u32, random: &mut fastrand::Rng) -> Vec<u32> {
-    let mut chosen = std::collections::BTreeSet::new();
+fn rising(count: u32, below: u32, random: &mut fastrand::Rng) -> impl Iterator<Item = u32> + use<> {
+    let mut chosen = BTreeSet::new();
     // Floyd's sampling: each step adds one number, and every subset is as likely.
-    for most in below - count as u32..below {
+    for most in below - count..below {
         if !chosen.insert(random.u32(..=most)) {
             chosen.insert(most);
         }
     }
-    chosen.into_iter().collect()
+    chosen.into_iter()
 }

@@ -84,8 +84,13 @@ fn tune_lists(bench: &Bench, x: &str) -> Result<Vec<i32>, Error> {
 
 #[test]
 fn index_tensors_can_be_generated() {
-    let lists = tune_lists(&Bench::new(), "shape: [4, 8], contents: Lists(12)").unwrap();
-    assert!(lists.chunks(8).all(|list| list.is_sorted_by(|a, b| a < b) && list[0] >= 0 && list[7] < 12), "{lists:?}");
+    let lists = tune_lists(&Bench::new(), "shape: [4, 8], contents: Lists(count: 7, below: 12)").unwrap();
+    assert!(
+        lists
+            .chunks(8)
+            .all(|list| list[..7].is_sorted_by(|a, b| a < b) && list[0] >= 0 && list[6] < 12 && list[7] == 0),
+        "{lists:?}"
+    );
     assert_ne!(lists[..8], lists[8..]);
     let counts = tune_lists(&Bench::new(), "shape: [4, 8], contents: Between(5, 6)").unwrap();
     assert_eq!((counts.iter().min(), counts.iter().max()), (Some(&5), Some(&6)));
@@ -96,7 +101,7 @@ fn bad_calls_are_refused_before_any_launch() {
     let bench = Bench::new();
     for (x, expected) in [
         ("shape: [4, 8]", "`x` holds indices or counts, which cannot be random"),
-        ("shape: [4, 8], contents: Lists(7)", "rows of at most 7"),
+        ("shape: [4, 8], contents: Lists(count: 8, below: 7)", "8 different integers under 7"),
         ("shape: [4, 8], contents: Between(2, 1)", "cannot lie between 2 and 1"),
         ("shape: [4, 8], contents: File(\"gone\")", "`x` has its contents in calls.ron.data"),
         ("shape: [4, 8], strides: [10000000000, 1]", "the limit is 32 GiB"),
