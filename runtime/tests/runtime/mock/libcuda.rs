@@ -106,6 +106,7 @@ driver! { true:
     }
     fn cuMemFree_v2(_: u64) {}
     fn cuMemcpyHtoDAsync_v2(_: u64, _: *const u8, _: usize, _: usize) {}
+    fn cuMemcpyDtoHAsync_v2(_: *mut u8, _: u64, _: usize, _: usize) {}
     fn cuMemsetD8Async(_: u64, _: u8, _: usize, _: usize) {}
     fn cuStreamSynchronize(_: usize) {}
     fn cuEventCreate(event: &mut Option<Box<u32>>, _: u32) { *event = Some(Box::new(0)) }

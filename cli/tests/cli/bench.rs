@@ -1,0 +1,33 @@
+#![cfg(target_os = "linux")]
+
+use crate::workspace::Workspace;
+use serde_json::{Value, json};
+
+#[test]
+fn bench_times_the_selected_variant_or_all_of_them() {
+    let workspace = Workspace::new().with_mock_gpu();
+    workspace.succeeds("build scale.tile --target sm80,sm90 -o bundle");
+    let bench = |options: &str| -> Vec<Value> {
+        let printed = workspace.succeeds(&format!("bench {options} --size M=64,N=64 --set factor=2 --json"));
+        let report: Value = serde_json::from_str(&printed).unwrap();
+        assert_eq!(report["settings"], json!({ "M": "64", "N": "64", "T": "f32", "factor": "2.0" }));
+        let fields = |row: &Value| json!([row["target"], row["selected"], row["median_ms"], row["repeats"]]);
+        report["variants"].as_array().unwrap().iter().map(fields).collect()
+    };
+    assert_eq!(bench("bundle"), [json!(["sm90", true, 2.5, 120])]);
+    assert_eq!(bench("bundle --target sm80"), [json!(["sm80", true, 2.5, 120])]);
+    assert_eq!(bench("scale.tile"), bench("bundle"));
+    let all = bench("bundle --all");
+    assert_eq!((&all[0][0], all.last().unwrap()), (&json!("sm90"), &json!(["sm80", false, 2.5, 120])));
+    workspace.fails("bench bundle --device sim:sm90", "bench needs a GPU");
+    workspace.fails("bench bundle --device cuda:2", "there is no GPU 2");
+    workspace.fails("bench examples", "manifest.ron");
+}
+
+#[test]
+fn devices_lists_gpus_and_simulators() {
+    assert!(Workspace::new().succeeds("devices").contains("sim:sm90"));
+    let printed = Workspace::new().with_mock_gpu().succeeds("devices");
+    let expected = "cuda:1     Mock 1: sm90, 132 SMs, 227 KiB shared per block, PTX up to 8.7; runs sm90 code";
+    assert!(printed.contains(expected), "{printed}");
+}

@@ -1,0 +1,11 @@
+//! Runs the real binary.
+
+mod bench;
+mod build;
+mod example;
+mod golden;
+mod manual;
+#[path = "../../../runtime/tests/runtime/mock/mod.rs"]
+mod mock;
+mod run;
+mod workspace;
