@@ -12,6 +12,8 @@ if ((${#python_files[@]})); then
     mypy --strict "${python_files[@]}"
 fi
 
+# Tests on a GPU must neither read nor change the user's tuning results.
+export WARPLOOM_TUNING=$PWD/target/tuning
 cargo test --locked --workspace --no-fail-fast
 # Tests that read the vectors live in modules called `golden`, and are ignored by default.
 if [[ -n ${WARPLOOM_VECTORS:-} ]]; then

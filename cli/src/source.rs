@@ -4,7 +4,7 @@ use crate::{
     call::{Call, CallOptions},
     pairs,
 };
-use anyhow::{Context, Result};
+use anyhow::Result;
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
@@ -89,7 +89,7 @@ impl VariantOptions {
         let call = options
             .resolve(&info.specializations.iter().map(|own| &own.choices).zip(&signatures).collect::<Vec<_>>())?;
         let options = Options {
-            targets: vec![self.target.map_or_else(|| newest_target(&**device), Ok)?],
+            targets: vec![self.target.map_or_else(|| Options::default().newest_target(device.description()), Ok)?],
             schedules: Schedules::beside(file)?,
             kernel: Some(info.name.clone()),
             choices: info.specializations[call.specialization].choices.clone(),
@@ -103,12 +103,4 @@ impl VariantOptions {
     pub fn limit(&self) -> usize {
         if self.all { usize::MAX } else { 1 }
     }
-}
-
-pub fn newest_target(device: &dyn Device) -> Result<&'static Target> {
-    let device = device.description();
-    let loads =
-        |target: &&Target| device.runs(target.capability, target.exclusive) && target.ptx_version <= device.ptx_version;
-    let newest = warploom_targets::all().iter().rfind(loads);
-    newest.with_context(|| format!("no target runs on {} (sm{}) with its driver", device.name, device.capability))
 }

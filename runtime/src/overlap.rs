@@ -19,28 +19,36 @@ fn span(view: &TensorView) -> Range<i64> {
     reaches.fold(start..start + width, |span, reach| span.start + reach.min(0)..span.end + reach.max(0))
 }
 
-pub(crate) fn may_share_a_byte(a: &TensorView, b: &TensorView) -> bool {
-    let (a_span, b_span) = (span(a), span(b));
-    if a_span.start.max(b_span.start) >= a_span.end.min(b_span.end) {
-        return false;
+impl TensorView<'_> {
+    /// Whether the views share a byte. A pair that is too tangled to decide counts as sharing.
+    pub fn may_overlap(&self, other: &TensorView) -> bool {
+        let (own_span, other_span) = (span(self), span(other));
+        if own_span.start.max(other_span.start) >= own_span.end.min(other_span.end) {
+            return false;
+        }
+        // Walk up from the first byte of this view and down from the last of the other.
+        // The walks meet if they add up to the distance.
+        let within_elements = Term { step: 1, most: (self.element().bytes() + other.element().bytes() - 2) as i64 };
+        may_sum_to(
+            terms(self).chain(terms(other)).chain([within_elements]).collect(),
+            other_span.end - 1 - own_span.start,
+        )
     }
-    // Walk up from the first byte of `a` and down from the last of `b`: the walks meet if they add up to the distance.
-    let within_elements = Term { step: 1, most: (a.element().bytes() + b.element().bytes() - 2) as i64 };
-    may_sum_to(terms(a).chain(terms(b)).chain([within_elements]).collect(), b_span.end - 1 - a_span.start)
-}
 
-pub(crate) fn may_repeat_an_element(view: &TensorView) -> bool {
-    if view.is_empty() || strides_nest(view) {
-        return false;
+    /// Whether two indices lead to one element, with the same caution.
+    pub fn may_repeat_an_element(&self) -> bool {
+        if self.is_empty() || strides_nest(self) {
+            return false;
+        }
+        // Two indices that first differ along some axis go forward on that one, and either way on the later ones.
+        let terms: Vec<_> = terms(self).collect();
+        terms.iter().enumerate().any(|(axis, first)| {
+            let later = &terms[axis + 1..];
+            let moves = later.iter().map(|term| Term { most: 2 * term.most, ..*term });
+            let moves = moves.chain([Term { most: first.most - 1, ..*first }]);
+            may_sum_to(moves.collect(), later.iter().map(Term::reach).sum::<i64>() - first.step)
+        })
     }
-    // Two indices that first differ along some axis go forward on that one, and either way on the later ones.
-    let terms: Vec<_> = terms(view).collect();
-    terms.iter().enumerate().any(|(axis, first)| {
-        let later = &terms[axis + 1..];
-        let moves = later.iter().map(|term| Term { most: 2 * term.most, ..*term });
-        let moves = moves.chain([Term { most: first.most - 1, ..*first }]);
-        may_sum_to(moves.collect(), later.iter().map(Term::reach).sum::<i64>() - first.step)
-    })
 }
 
 /// Whether each stride steps past all that the smaller ones reach. This settles the usual layouts without allocating.

@@ -29,8 +29,8 @@ pub struct Bench {
 
 impl Bench {
     pub fn execute(self) -> Result<()> {
-        ensure!(matches!(self.device, DeviceName::Cuda(_)), "bench needs a GPU: the simulator does not model time");
         let device = self.device.open()?;
+        ensure!(device.has_clock(), "bench needs a GPU: the simulator does not model time");
         let (call, kernel) = self.load(&device)?;
         let (name, device_name) = (&kernel.manifest().name, &device.description().name);
         let resident = Resident::upload(&call, &device)?;

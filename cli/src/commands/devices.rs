@@ -1,5 +1,6 @@
-use crate::{device::DeviceName, source::newest_target};
+use crate::device::DeviceName;
 use anyhow::Result;
+use warploom_compiler::Options;
 use warploom_runtime::{Cuda, device::Description};
 
 pub fn execute() -> Result<()> {
@@ -18,7 +19,7 @@ fn show(label: &str, name: DeviceName) -> Result<()> {
         Err(cause) => return Ok(say!("{label:<10} {cause}")?),
     };
     let Description { name, capability, sm_count, shared_bytes_per_block, ptx_version, .. } = device.description();
-    let code = newest_target(&*device).map_or("no", |target| &target.name);
+    let code = Options::default().newest_target(device.description()).map_or("no", |target| &target.name);
     Ok(say!(
         "{label:<10} {name}: sm{capability}, {sm_count} SMs, {} KiB shared per block, PTX up to {}.{}; runs {code} code",
         shared_bytes_per_block >> 10,

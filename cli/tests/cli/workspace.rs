@@ -52,6 +52,7 @@ impl Workspace {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_warploom"));
         command.args(line.split_whitespace()).current_dir(&self.folder).env_remove("WARPLOOM_TARGETS");
+        command.env("WARPLOOM_TUNING", self.path("tuning"));
         if let Some(driver) = &self.driver {
             command.env("LD_LIBRARY_PATH", driver.path()).env("MOCK_CUDA_VERSION", "12080");
         }

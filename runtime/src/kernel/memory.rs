@@ -1,6 +1,6 @@
 //! Checks where the tensors of a call lie.
 
-use crate::{CallError, TensorView, Value, overlap};
+use crate::{CallError, TensorView, Value};
 use warploom_types::{Access, Param, ParamKind, Signature};
 
 /// Checks each tensor by itself.
@@ -10,7 +10,7 @@ pub(super) fn check_layouts(signature: &Signature, arguments: &[Value]) -> Resul
         if address == 0 || !address.is_multiple_of(bytes as u64) {
             return Err(CallError::Address { name: param.name.clone(), address, bytes });
         }
-        if is_written(param) && overlap::may_repeat_an_element(view) {
+        if is_written(param) && view.may_repeat_an_element() {
             return Err(CallError::SelfOverlap(param.name.clone()));
         }
     }
@@ -24,7 +24,7 @@ pub(super) fn check_overlaps(signature: &Signature, arguments: &[Value]) -> Resu
     {
         for (other_index, (other, other_view)) in tensors(signature, arguments).enumerate() {
             let is_new_pair = other_index > index || !is_written(other);
-            if is_new_pair && overlap::may_share_a_byte(view, other_view) {
+            if is_new_pair && view.may_overlap(other_view) {
                 return Err(CallError::Overlap { written: written.name.clone(), other: other.name.clone() });
             }
         }
