@@ -111,7 +111,7 @@ pub struct Launch {
 pub enum Parameter {
     Bits32(u32),
     Bits64(u64),
-    TensorMap(Box<TensorMap>),
+    TensorMap(TensorMap),
 }
 
 /// An encoded tensor map. Only the device that made it knows its layout.

@@ -11,12 +11,18 @@ use context::Context;
 use cudarc::driver::sys;
 use driver::call;
 use std::{
+    cell::Cell,
     collections::HashMap,
     ffi::c_void,
     ptr,
     sync::{Arc, Mutex},
     time::Duration,
 };
+
+thread_local! {
+    /// Kept between launches, so that they allocate nothing.
+    static SPARE_POINTERS: Cell<Vec<*mut c_void>> = const { Cell::new(Vec::new()) };
+}
 
 /// One GPU, in one context. Calls work from any thread, and leave its current context as they found it.
 ///
@@ -119,14 +125,20 @@ impl Device for Cuda {
         let pointer = |parameter: &Parameter| match parameter {
             Parameter::Bits32(bits) => ptr::from_ref(bits) as *mut c_void,
             Parameter::Bits64(bits) => ptr::from_ref(bits) as *mut c_void,
-            Parameter::TensorMap(map) => ptr::from_ref::<TensorMap>(map) as *mut c_void,
+            Parameter::TensorMap(map) => ptr::from_ref(map) as *mut c_void,
         };
-        let mut pointers: Vec<_> = launch.parameters.iter().map(pointer).collect();
+        let mut pointers = SPARE_POINTERS.take();
+        pointers.clear();
+        pointers.extend(launch.parameters.iter().map(pointer));
         let parameters = if pointers.is_empty() { ptr::null_mut() } else { pointers.as_mut_ptr() };
         // The cluster needs no launch attribute, as the PTX declares it.
         let (function, BlockShape { threads, shared_bytes, .. }) = (launch.function.0 as sys::CUfunction, launch.block);
         let (blocks, stream, extra) = (launch.blocks, raw(stream), ptr::null_mut());
-        unsafe { call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, parameters, extra)) }
+        unsafe {
+            call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, parameters, extra))
+        }?;
+        SPARE_POINTERS.set(pointers);
+        Ok(())
     }
 
     fn synchronize(&self, stream: Stream) -> Result<(), DeviceError> {

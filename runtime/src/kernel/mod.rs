@@ -9,13 +9,14 @@ pub use select::Candidate;
 
 use crate::{
     Bundle, CallError, Device, Error, Stream, Value,
-    device::{BlockShape, Function, Launch},
+    device::{BlockShape, Function, Launch, Parameter},
     manifest::{self, Specialization, Variant},
     tuning::{self, Lookup, Results},
     view::ALIGNMENT_BYTES,
 };
 use rustc_hash::FxHashMap;
 use std::{
+    cell::{Cell, RefCell},
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -23,6 +24,12 @@ use warploom_types::{Bindings, Element, ParamKind, Signature};
 
 /// When so many kinds of call are remembered, all are forgotten.
 const MAX_REMEMBERED_CALLS: usize = 4096;
+
+thread_local! {
+    // Each launch leaves its buffers to the thread's next one, which then allocates nothing.
+    static KEY: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
+    static SPARE_PARAMETERS: Cell<Vec<Parameter>> = const { Cell::new(Vec::new()) };
+}
 
 /// One kernel of a bundle, on one device. It can be shared between threads.
 ///
@@ -141,7 +148,11 @@ impl Kernel {
         if tuning::is_recording() {
             tuning::record(self, arguments, stream)?;
         }
-        prepared.launch(stream)
+        prepared.launch(stream)?;
+        if let Some(launch) = prepared.launch {
+            SPARE_PARAMETERS.set(launch.parameters);
+        }
+        Ok(())
     }
 
     /// The variants that can serve the call, in order of preference. There is at least one.
@@ -174,10 +185,14 @@ impl Kernel {
     }
 
     fn recall_or_select(&self, arguments: &[Value], only: Option<VariantId>) -> Result<Arc<Selection>, Error> {
-        let key = self.key(arguments, only);
-        if let Some(selection) = lock(&self.remembered).get(&key) {
-            return Ok(selection.clone());
-        }
+        let recalled = KEY.with_borrow_mut(|key| {
+            self.write_key(key, arguments, only);
+            lock(&self.remembered).get(key).cloned().ok_or_else(|| key.clone())
+        });
+        let key = match recalled {
+            Ok(selection) => return Ok(selection),
+            Err(key) => key,
+        };
         let selection = Arc::new(self.select(arguments, only)?);
         let mut remembered = lock(&self.remembered);
         if remembered.len() >= MAX_REMEMBERED_CALLS {
@@ -188,8 +203,8 @@ impl Kernel {
     }
 
     /// Everything about a call that [`Kernel::select`] looks at.
-    fn key(&self, arguments: &[Value], only: Option<VariantId>) -> Vec<u64> {
-        let mut key = Vec::with_capacity(2 + 10 * arguments.len());
+    fn write_key(&self, key: &mut Vec<u64>, arguments: &[Value], only: Option<VariantId>) {
+        key.clear();
         key.extend(only.map_or([0, tuning::generation(), 0], |id| [1, id.specialization as u64, id.variant as u64]));
         for argument in arguments {
             match *argument {
@@ -208,7 +223,6 @@ impl Kernel {
                 }
             }
         }
-        key
     }
 
     fn select(&self, arguments: &[Value], only: Option<VariantId>) -> Result<Selection, Error> {

@@ -1,6 +1,6 @@
 //! Turns the arguments of a call into the parameters of a PTX entry.
 
-use super::{Kernel, Selection};
+use super::{Kernel, SPARE_PARAMETERS, Selection};
 use crate::{
     Device, DeviceError, Error, TensorView, Value,
     bundle::MAX_TENSOR_MAP_RANK,
@@ -16,7 +16,9 @@ impl Kernel {
         let (signature, variant) = self.entries(selection.variant);
         let view = |tensor: ParamId| arguments[tensor.0 as usize].view();
         let aligned = |tensor: ParamId| view(tensor).filter(|view| view.is_aligned());
-        let mut parameters = Vec::with_capacity(variant.arguments.len());
+        let mut parameters = SPARE_PARAMETERS.take();
+        parameters.clear();
+        parameters.reserve(variant.arguments.len());
         for argument in &variant.arguments {
             parameters.push(match *argument {
                 Argument::Address(tensor) => Parameter::Bits64(view(tensor).map_or(0, TensorView::address)),
@@ -36,10 +38,10 @@ impl Kernel {
                 Argument::Present(tensor) => Parameter::Bits32(view(tensor).is_some().into()),
                 Argument::Aligned(tensor) => Parameter::Bits32(aligned(tensor).is_some().into()),
                 Argument::TensorMap { tensor, ref tile, swizzle_bytes } => {
-                    Parameter::TensorMap(Box::new(match aligned(tensor) {
+                    Parameter::TensorMap(match aligned(tensor) {
                         Some(view) => tensor_map(&*self.device, view, tile, swizzle_bytes)?,
                         None => TensorMap([0; 128]),
-                    }))
+                    })
                 }
             });
         }

@@ -59,7 +59,7 @@ fn tensor_maps_list_axes_innermost_first_and_are_zero_when_unaligned() {
     assert_eq!(map(0x200, 77, 1536).unwrap(), "map 0x200 2 [40, 77] [3072] [64, 128] 128");
     assert_eq!(map(0x100, 1, 7).unwrap(), "map 0x100 2 [40, 1] [80] [64, 128] 128");
     assert_eq!(map(0x102, 77, 1536), None);
-    assert_eq!(device.last_launch().parameters, [Parameter::TensorMap(Box::new(TensorMap([0; 128])))]);
+    assert_eq!(device.last_launch().parameters, [Parameter::TensorMap(TensorMap([0; 128]))]);
 }
 
 #[test]
