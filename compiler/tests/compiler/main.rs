@@ -1,0 +1,6 @@
+//! The compiler from source to result: its PTX on the simulator, against the interpreter.
+
+mod dots;
+mod harness;
+mod schedules;
+mod tiles;

@@ -1,0 +1,76 @@
+//! Everything but dots.
+
+use crate::harness::{Case, small_integers};
+use warploom_types::{Element, HostTensor, Literal};
+
+fn tiles<'a>(kernel: &'a str, settings: &'a str) -> Case<'a> {
+    Case { source: include_str!("kernels/tiles.tile"), kernel, settings, targets: "sm80,sm90", ..Case::default() }
+}
+
+/// Every pattern of up to 16 bits; of wider types, every pattern of the top 16 with a few below.
+fn bit_patterns(name: &str, element: Element, shape: &[usize]) -> HostTensor {
+    let (mut tensor, bits) = (HostTensor::zeros(element, shape), element.bits());
+    for at in 0..tensor.len() as u64 {
+        let counted = if name == "y" { at.wrapping_mul(40503) >> 3 } else { at };
+        let pattern = if bits > 16 { counted << (bits - 16) | [0, 1, 0x8000, 0][at as usize % 7 % 4] } else { counted };
+        tensor.set(at as usize, Literal(pattern & (u64::MAX >> (64 - if element == Element::Bool { 1 } else { bits }))));
+    }
+    tensor
+}
+
+#[test]
+fn any_width_is_computed() {
+    tiles("widths", "R=7 C=1300").check();
+    tiles("widths", "R=7 C=1024").check();
+}
+
+#[test]
+fn every_type_widens_to_f32() {
+    Case { fill: bit_patterns, ..tiles("widen", "N=65536") }.check();
+}
+
+#[test]
+fn f32_narrows_to_every_type() {
+    Case { fill: bit_patterns, ..tiles("narrow", "N=65536") }.check();
+}
+
+#[test]
+fn four_bit_types_pack_and_unpack() {
+    Case { fill: bit_patterns, ..tiles("nibbles", "N=65536") }.check();
+}
+
+#[test]
+fn integer_arithmetic_is_defined_everywhere() {
+    Case { fill: bit_patterns, ..tiles("integers", "N=40000") }.check();
+}
+
+#[test]
+fn reductions_and_prefix_sums_run_along_every_axis() {
+    tiles("folds", "").check();
+}
+
+#[test]
+fn tiles_are_cut_and_joined_anywhere() {
+    tiles("rearranged", "").check();
+}
+
+#[test]
+fn indices_may_point_anywhere() {
+    let fill = |name: &str, element, shape: &[usize]| match name {
+        "index" => HostTensor::from_fn(element, shape, |at| if at % 9 == 0 { f64::from(i32::MIN + at as i32) } else { (at * 37 % 211) as f64 - 5.0 }),
+        _ => small_integers(name, element, shape),
+    };
+    Case { fill, ..tiles("indexed", "N=200 L=190") }.check();
+}
+
+#[test]
+fn program_order_holds_within_an_instance() {
+    tiles("in_place", "N=3").check();
+}
+
+#[test]
+fn a_guarded_mask_is_the_mask_even_where_indices_wrap() {
+    for shift in ["shift=0", "shift=-70", "shift=2147483600"] {
+        tiles("banded", &format!("S=256 {shift}")).check();
+    }
+}
