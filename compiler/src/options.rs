@@ -16,13 +16,15 @@ pub struct Options {
     pub choices: BTreeMap<String, String>,
     /// Every legal schedule of every tiling, in place of the best or of those that `schedules` lists.
     pub exhaustive: bool,
+    /// Leaves out the variant that is otherwise added for unaligned views.
+    pub aligned_only: bool,
 }
 
 impl Default for Options {
     /// Everything, for every target.
     fn default() -> Self {
         let targets = warploom_targets::all().iter().collect();
-        Self { targets, schedules: Schedules::default(), kernel: None, choices: BTreeMap::new(), exhaustive: false }
+        Self { targets, schedules: Schedules::default(), kernel: None, choices: BTreeMap::new(), exhaustive: false, aligned_only: false }
     }
 }
 

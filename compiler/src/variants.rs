@@ -103,7 +103,7 @@ impl<'a> Job<'a> {
                 }
             }
         }
-        if !search.chosen.iter().any(Choice::runs_anywhere) {
+        if !self.options.aligned_only && !search.chosen.iter().any(Choice::runs_anywhere) {
             let unstreamed =
                 Request { schedule: Pins { streaming: Some(false), ..Pins::default() }, ..Request::default() };
             let mut legal = self.legal(sources, &unstreamed, &mut Search::default())?;

@@ -81,7 +81,7 @@ impl Load {
         };
         let depth = f64::from(if in_loop { schedule.depth } else { schedule.outer_depth });
         let refill = if self.streams {
-            (MEMORY_LATENCY + alone * if schedule.overlap { 2.0 } else { 1.0 }) / depth
+            (MEMORY_LATENCY + alone) / depth
         } else {
             0.0
         };
@@ -95,7 +95,8 @@ impl Load {
         } else {
             1.01
         };
-        busiest * turns * if schedule.cluster == Cluster::Off { 1.0 } else { 1.005 }
+        let drained = if in_loop && !schedule.overlap { 1.04 } else { 1.0 };
+        busiest * turns * drained * if schedule.cluster == Cluster::Off { 1.0 } else { 1.005 }
     }
 }
 
