@@ -13,8 +13,6 @@ use warploom_types::{ParamId, SizeExpr};
 const TYPICAL_SIZES: [i64; 3] = [8192, 1536, 384];
 const WORTHWHILE_GAIN: f64 = 1.1;
 const TYPICAL_SM_COUNT: f64 = 128.0;
-/// The variant for unaligned views computes many addresses, so it leaves room for them.
-const MOST_FALLBACK_REGISTERS: u32 = 168;
 
 pub type Tiling = BTreeMap<String, i64>;
 
@@ -107,11 +105,9 @@ impl<'a> Job<'a> {
             let unstreamed =
                 Request { schedule: Pins { streaming: Some(false), ..Pins::default() }, ..Request::default() };
             let mut legal = self.legal(sources, &unstreamed, &mut Search::default())?;
-            let strain = |choice: &Choice| {
-                (!choice.runs_anywhere(), choice.candidate.draft.registers.max(MOST_FALLBACK_REGISTERS))
-            };
-            let least = legal.iter().map(strain).min();
-            legal.retain(|choice| Some(strain(choice)) == least);
+            if legal.iter().any(Choice::runs_anywhere) {
+                legal.retain(Choice::runs_anywhere);
+            }
             search.chosen.push(fastest(&legal, TYPICAL_SIZES[1]).clone());
         }
         Ok(search)

@@ -176,7 +176,7 @@ impl Draft {
         {
             return Err("turns need two warpgroups with asynchronous dots".into());
         }
-        let registers = RegisterBudget::new(self.registers, self.has_producer(target), target, schedule)?;
+        let registers = RegisterBudget::new(self, target, schedule)?;
         Ok((Memory::new(self, target, schedule)?, registers))
     }
 }

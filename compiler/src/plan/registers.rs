@@ -1,6 +1,6 @@
 //! Estimates the registers that a plan keeps live, and shares out the register file among its roles.
 
-use super::{Block, Op, Place, Product, Program};
+use super::{Block, Draft, Op, Place, Product, Program};
 use crate::layout::{LANES, WARPS_PER_GROUP};
 use crate::schedule::{Refusal, Schedule};
 use crate::tile::Unit;
@@ -17,6 +17,10 @@ const GRANULE: u32 = 8;
 const OVERHEAD: u32 = 16;
 /// The same for `mma.sync`, which also holds operand fragments and the addresses of its copies.
 const WARP_UNIT_OVERHEAD: u32 = 56;
+/// More for operands that pass through registers on their way to shared memory.
+const WRITE_OVERHEAD: u32 = 40;
+/// ptxas wants room for a whole `wgmma` and this much more in the count at entry, whatever `setmaxnreg` gives later.
+const INSTRUCTION_OVERHEAD: u32 = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub struct RegisterBudget {
@@ -27,7 +31,8 @@ pub struct RegisterBudget {
 }
 
 impl RegisterBudget {
-    pub fn new(needed: u32, has_producer: bool, target: &Target, schedule: &Schedule) -> Result<Self, Refusal> {
+    pub fn new(draft: &Draft, target: &Target, schedule: &Schedule) -> Result<Self, Refusal> {
+        let (needed, has_producer) = (draft.registers, draft.has_producer(target));
         let consumers = schedule.warps / WARPS_PER_GROUP;
         let groups = consumers + u32::from(has_producer);
         let (threads, blocks) = (groups * WARPS_PER_GROUP * LANES, schedule.blocks_per_sm);
@@ -42,10 +47,13 @@ impl RegisterBudget {
         let most = traded.into_iter().rev().max_by_key(|&(consumer, _)| consumer);
         let roomy = traded.into_iter().find(|&(consumer, _)| consumer >= needed + 3 * GRANULE);
         let traded = roomy.or(most).filter(|_| has_producer && at_entry < MOST_PER_THREAD);
+        let in_warpgroups = draft.products.iter().filter(|product| product.unit == Unit::Warpgroup);
+        let widest = in_warpgroups.map(|product| product.b.shape[1] / 2 + INSTRUCTION_OVERHEAD).max().unwrap_or(0);
         match traded.map_or(at_entry, |(consumer, _)| consumer) {
             limit if needed > limit => {
                 Err(format!("about {needed} registers a thread are live, and it may have {limit}").into())
             }
+            _ if widest > at_entry => Err(format!("one dot needs {widest} registers at entry, and a thread starts with {at_entry}").into()),
             _ => Ok(Self { threads, at_entry, traded }),
         }
     }
@@ -55,7 +63,10 @@ impl RegisterBudget {
 pub fn peak(program: &Program, products: &[Product]) -> u32 {
     let mut counter = Counter { program, products, definitions: program.definitions(), peak: 0 };
     counter.block(&program.body, FxHashSet::default());
-    counter.peak + if products.iter().any(|product| product.unit == Unit::Warp) { WARP_UNIT_OVERHEAD } else { OVERHEAD }
+    let mut writes = false;
+    program.body.walk(&mut |inst| writes |= inst.op() == Some(&Op::Write));
+    let overhead = if products.iter().any(|product| product.unit == Unit::Warp) { WARP_UNIT_OVERHEAD } else { OVERHEAD };
+    counter.peak + if writes { overhead.max(OVERHEAD + WRITE_OVERHEAD) } else { overhead }
 }
 
 struct Counter<'a> {
