@@ -218,7 +218,7 @@ impl Emitter {
         if (0..).zip(&sources).all(|(at, field)| *field == Field { offset: at * bits, ..sources[0] }) {
             return sources[0].word;
         }
-        if bits < 8 {
+        if bits < 8 || parts.len() == 1 {
             return (0..).zip(parts).fold(self.int(0), |word, (at, &part)| self.or(word, self.shl(part, at * bits)));
         }
         let join = |low: Field, high: Field| {

@@ -3,11 +3,14 @@
 use super::infer::Places;
 use super::stores::{count_accesses, staging_layout};
 use super::{Block, Builder, Op, Place, Program, Source, Type};
-use crate::layout::{Conversion, LANE_BITS, Layout, Step};
+use crate::layout::{Conversion, LANE_BITS, LANES, Layout, Step};
 use crate::tile::{is_input, tensor_of};
 use warploom_dsl::ir;
 use warploom_dsl::ssa::{Kind, Value};
 use warploom_targets::CopyEngine;
+
+/// Past this many parts for each thread, the threads share out the last step of a reduction.
+const MOST_GATHERED_ELEMENTS: u32 = 32;
 
 pub fn program(source: &Source, places: &Places, streaming: bool) -> Program {
     let stages_stores = streaming && source.target.copy_engine == CopyEngine::Tensor;
@@ -179,12 +182,17 @@ impl Writer<'_> {
             digit.step = Some(Step { axis, stride: partial.shape[axis] });
             partial.shape[axis] *= digit.radix;
         }
+        let mut result = ty.layout().clone();
+        let placed = |layout| Type { element: ty.element, place: Place::Registers(layout) };
         if partial.shape[axis] > 1 {
-            let gathered = Layout { shape: partial.shape.clone(), ..ty.layout().clone() };
-            let placed = |layout| Type { element: ty.element, place: Place::Registers(layout) };
+            if result.count() as u32 * partial.shape[axis] > MOST_GATHERED_ELEMENTS {
+                result = Layout::coalesced(&result.shape, result.threads() / LANES);
+            }
+            let gathered = Layout { shape: partial.shape.clone(), ..result.clone() };
             tile = self.builder.op(Op::Tile(op.clone()), &[tile], placed(partial));
             tile = self.builder.op(Op::Convert(Conversion::Shared), &[tile], placed(gathered));
         }
-        self.builder.op(Op::Tile(op.clone()), &[tile], ty)
+        tile = self.builder.op(Op::Tile(op.clone()), &[tile], placed(result.clone()));
+        if result == *ty.layout() { tile } else { self.builder.op(Op::Convert(Conversion::between(&result, ty.layout())), &[tile], ty) }
     }
 }

@@ -131,8 +131,10 @@ fn structures(source: &Source, pins: &Pins) -> Vec<Structure> {
     let has_dots = contains(source, |inst| inst.op() == Some(&Op::Dot));
     let three_groups = has_dots && target.copy_engine == CopyEngine::Tensor;
     let warps = values(pins.warps, WARP_COUNTS.into_iter().filter(|&warps| warps < 12 || three_groups));
+    // Without streams a depth would mean nothing.
+    let streaming = pins.streaming.or(pins.depth.or(pins.outer_depth).map(|_| true));
     let mut structures = Vec::new();
-    for (streaming, warps) in iproduct!(flags(pins.streaming, has_dots), warps) {
+    for (streaming, warps) in iproduct!(flags(streaming, has_dots), warps) {
         let axes = (0..source.kernel.grid.len() as u32).filter(|_| streaming && target.has(Feature::Multicast));
         let clusters = values(pins.cluster, [Cluster::Off].into_iter().chain(axes.map(Cluster::Along)));
         let overlaps = flags(pins.overlap, streaming && target.matrix_unit != MatrixUnit::Warp);

@@ -95,7 +95,11 @@ impl Load {
         } else {
             1.01
         };
-        let drained = if in_loop && !schedule.overlap { 1.04 } else { 1.0 };
+        let drained = match (in_loop && self.matrix > 0.0, schedule.streaming, schedule.overlap) {
+            (true, false, _) => 1.5,
+            (true, true, false) => 1.04,
+            _ => 1.0,
+        };
         busiest * turns * drained * if schedule.cluster == Cluster::Off { 1.0 } else { 1.005 }
     }
 }

@@ -45,7 +45,7 @@ fn the_stock_attention_runs_through_tensor_memory() {
 
 #[test]
 fn operands_lie_either_way_in_any_type() {
-    dots("majors", "S=144").check();
+    dots("majors", "S=80").check();
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn pinned_settings_are_honoured() {
 fn illegal_settings_are_refused_with_their_reason() {
     for (variant, reason) in [
         ("(schedule: (depth: 8, blocks_per_sm: 2))", "bytes of shared memory"),
-        ("(schedule: (warps: 12))", "does not divide among 3 warpgroups"),
+        ("(schedule: (warps: 12, streaming: true))", "does not divide among 3 warpgroups"),
         ("(schedule: (warps: 5))", "warps must be one of"),
         ("(schedule: (depth: 0))", "depth must be from 1 to 8"),
         ("(schedule: (depth: 1, overlap: true))", "needs a depth of 2"),
