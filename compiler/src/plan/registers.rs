@@ -14,9 +14,9 @@ const MOST_PER_THREAD: u32 = 255;
 /// `setmaxnreg` and the allocator count in these.
 const GRANULE: u32 = 8;
 /// Addresses, counters and temporaries.
-const OVERHEAD: u32 = 16;
+const OVERHEAD: u32 = 24;
 /// The same for `mma.sync`, which also holds operand fragments and the addresses of its copies.
-const WARP_UNIT_OVERHEAD: u32 = 56;
+const WARP_UNIT_OVERHEAD: u32 = 64;
 /// More for operands that pass through registers on their way to shared memory.
 const WRITE_OVERHEAD: u32 = 40;
 /// ptxas wants room for a whole `wgmma` and this much more in the count at entry, whatever `setmaxnreg` gives later.
@@ -114,7 +114,8 @@ impl Counter<'_> {
             (Place::Shared(_), _) => 0,
             (Place::InFlight(_), _) if self.products.iter().any(|product| product.unit == Unit::TensorMemory) => 0,
             (_, Some(inst)) if inst.op() == Some(&Op::Tile(ir::Op::Broadcast)) => self.words(inst.args[0]),
-            _ if ty.is_scalar() => 0,
+            // Tiles of a few words are part of the overhead.
+            _ if ty.layout().count() <= 4 => 0,
             _ => (ty.layout().count() as u32 * ty.element.bits()).div_ceil(32),
         }
     }

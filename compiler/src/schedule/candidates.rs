@@ -53,10 +53,10 @@ impl Candidates {
         candidates
     }
 
-    /// Many settings fail alike, and the first says it all.
+    /// Many settings fail alike, so only the first is kept for each count of warps, with which `settings` begin.
     fn refuse(&mut self, settings: String, reason: Refusal) {
-        let kind = |text: &str| text.replace(|letter: char| letter.is_ascii_digit(), "");
-        if self.refused.iter().all(|(_, known)| kind(known) != kind(&reason)) {
+        let kind = |settings: &str, reason: &str| (settings.bytes().next(), reason.replace(char::is_numeric, ""));
+        if self.refused.iter().all(|(tried, known)| kind(tried, known) != kind(&settings, &reason)) {
             self.refused.push((settings, reason));
         }
     }
