@@ -24,7 +24,14 @@ impl Default for Options {
     /// Everything, for every target.
     fn default() -> Self {
         let targets = warploom_targets::all().iter().collect();
-        Self { targets, schedules: Schedules::default(), kernel: None, choices: BTreeMap::new(), exhaustive: false, aligned_only: false }
+        Self {
+            targets,
+            schedules: Schedules::default(),
+            kernel: None,
+            choices: BTreeMap::new(),
+            exhaustive: false,
+            aligned_only: false,
+        }
     }
 }
 

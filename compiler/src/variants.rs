@@ -83,9 +83,10 @@ impl<'a> Job<'a> {
 
     pub fn search(&self, sources: &'a [Source<'a>]) -> Result<Search<'a>, Error> {
         let mut search = Search::default();
-        match self.options.schedules.requests(&self.kernel.name, &self.target.name, self.specialization) {
+        let rule = self.options.schedules.requests(&self.kernel.name, &self.target.name, self.specialization);
+        match rule {
             _ if self.options.exhaustive => search.chosen = self.legal(sources, &Request::default(), &mut search)?,
-            Some(requests) => {
+            Some((requests, _)) => {
                 for request in requests {
                     let legal = self.legal(sources, request, &mut search)?;
                     search.chosen.push(fastest(&legal, TYPICAL_SIZES[0]).clone());
@@ -101,7 +102,8 @@ impl<'a> Job<'a> {
                 }
             }
         }
-        if !self.options.aligned_only && !search.chosen.iter().any(Choice::runs_anywhere) {
+        let wants_fallback = !self.options.aligned_only && rule.is_none_or(|(_, fallback)| fallback);
+        if wants_fallback && !search.chosen.iter().any(Choice::runs_anywhere) {
             let unstreamed =
                 Request { schedule: Pins { streaming: Some(false), ..Pins::default() }, ..Request::default() };
             let mut legal = self.legal(sources, &unstreamed, &mut Search::default())?;

@@ -24,7 +24,7 @@ pub fn emit(context: Context) {
     });
     if plan.cluster_blocks() > 1 {
         // A block must outlive its peers' arrivals at its barriers.
-        m.sync_cluster(false);
+        m.sync_cluster();
     }
 }
 
@@ -52,11 +52,7 @@ impl Context<'_> {
             m.when(m.equal(self.thread.warp, plan.schedule.warps), || m.when(m.elect(), prefetch));
         }
         let sync = || {
-            if plan.cluster_blocks() > 1 {
-                m.sync_cluster(true)
-            } else {
-                m.sync_named(m.int(0), plan.registers.threads)
-            }
+            if plan.cluster_blocks() > 1 { m.sync_cluster() } else { m.sync_named(m.int(0), plan.registers.threads) }
         };
         if memory.tensor_columns > 0 { m.order_tensor_memory(sync) } else { sync() }
     }

@@ -14,6 +14,10 @@ use warploom_dsl::ssa::Value;
 use warploom_runtime::manifest::Argument;
 use warploom_types::{Element, ParamId};
 
+const CACHE_LINE_BYTES: u32 = 128;
+/// Shared memory leaves little of L1.
+const MOST_WARMED_IN_L1: u32 = 2048;
+
 impl Context<'_> {
     fn element_bytes(&self, tensor: ParamId) -> u32 {
         stored_bytes(self.plan.source.kernel.signature.param(tensor).element)
@@ -175,6 +179,18 @@ impl Role<'_> {
         } else {
             store_all(1)
         };
+    }
+
+    /// Each thread asks for the cache lines that start at its registers.
+    pub fn warm(&self, window: &Window, coordinates: &[Value]) {
+        let extent =
+            |index: &Index| if let Index::Span { length, pieces } = index { Some(length * pieces) } else { None };
+        let (shape, bytes): (Vec<u32>, _) =
+            (window.axes.iter().filter_map(extent).collect(), self.element_bytes(window.tensor));
+        let layout = Layout::with_run(&shape, self.plan.schedule.warps, CACHE_LINE_BYTES / bytes);
+        let addresses = self.addresses(window, coordinates, &layout, 1, self.thread.owns(&layout));
+        let nearest = shape.iter().product::<u32>() * bytes <= MOST_WARMED_IN_L1;
+        addresses.into_iter().step_by(layout.run() as usize).for_each(|address| self.m.prefetch(address, nearest));
     }
 
     fn writes(&self, layout: &Layout) -> Value {

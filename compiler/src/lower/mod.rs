@@ -217,6 +217,7 @@ impl Role<'_> {
             Op::Tile(ir::Op::Store(window)) => self.store(window, args, true),
             Op::Tile(ir::Op::Scatter(tensor)) => self.scatter(*tensor, args),
             Op::StagedStore(window) => self.staged_store(window, args),
+            Op::Warm(window) => self.warm(window, &scalars(args)),
             Op::Fill(channel) => self.fill(*channel, &scalars(args)),
             Op::Release(channel) => self.release(*channel, args[0]),
             Op::Hold(channel) => self.hold(*channel, args),

@@ -193,6 +193,10 @@ impl Writer<'_> {
             tile = self.builder.op(Op::Convert(Conversion::Shared), &[tile], placed(gathered));
         }
         tile = self.builder.op(Op::Tile(op.clone()), &[tile], placed(result.clone()));
-        if result == *ty.layout() { tile } else { self.builder.op(Op::Convert(Conversion::between(&result, ty.layout())), &[tile], ty) }
+        if result == *ty.layout() {
+            tile
+        } else {
+            self.builder.op(Op::Convert(Conversion::between(&result, ty.layout())), &[tile], ty)
+        }
     }
 }

@@ -12,6 +12,7 @@ mod products;
 mod registers;
 mod roles;
 mod stores;
+mod warm;
 
 use crate::layout::{Conversion, Layout, SharedLayout};
 use crate::schedule::{Cluster, Refusal, Schedule, Structure};
@@ -57,6 +58,8 @@ pub enum Op {
     Exchange(ir::Op),
     /// A store that each warp hands to the copy engine, piece by piece.
     StagedStore(Window),
+    /// Brings a window into the cache.
+    Warm(Window),
     /// Shared memory to registers.
     Read,
     /// Registers to shared memory.
@@ -154,6 +157,7 @@ impl Draft {
         let mut channels = channels::choose(source, structure)?;
         let places = infer::places(source, &products, &channels, structure.warps);
         let mut sequential = build::program(source, &places, structure.streaming);
+        warm::apply(source, &mut sequential);
         let rings = channels::scope(&mut sequential, &mut channels);
         let (products, channels): (Vec<Product>, _) =
             (products.into_values().collect(), channels.into_values().collect());

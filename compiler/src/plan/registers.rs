@@ -53,7 +53,9 @@ impl RegisterBudget {
             limit if needed > limit => {
                 Err(format!("about {needed} registers a thread are live, and it may have {limit}").into())
             }
-            _ if widest > at_entry => Err(format!("one dot needs {widest} registers at entry, and a thread starts with {at_entry}").into()),
+            _ if widest > at_entry => {
+                Err(format!("one dot needs {widest} registers at entry, and a thread starts with {at_entry}").into())
+            }
             _ => Ok(Self { threads, at_entry, traded }),
         }
     }
@@ -65,7 +67,8 @@ pub fn peak(program: &Program, products: &[Product]) -> u32 {
     counter.block(&program.body, FxHashSet::default());
     let mut writes = false;
     program.body.walk(&mut |inst| writes |= inst.op() == Some(&Op::Write));
-    let overhead = if products.iter().any(|product| product.unit == Unit::Warp) { WARP_UNIT_OVERHEAD } else { OVERHEAD };
+    let overhead =
+        if products.iter().any(|product| product.unit == Unit::Warp) { WARP_UNIT_OVERHEAD } else { OVERHEAD };
     counter.peak + if writes { overhead.max(OVERHEAD + WRITE_OVERHEAD) } else { overhead }
 }
 

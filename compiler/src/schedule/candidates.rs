@@ -67,7 +67,8 @@ impl Candidates {
         let has_rings = |in_loop| draft.rings.iter().any(|ring| ring.in_loop == in_loop);
         let (group, longest_first) = grid_order(source);
         let (group, longest_first) = (pins.group.unwrap_or(group), pins.longest_first.unwrap_or(longest_first));
-        let persistent = pins.persistent.unwrap_or(has_producer);
+        // The hardware deals blocks as SMs come free, which evens out unequal instances.
+        let persistent = pins.persistent.unwrap_or(has_producer && !longest_first);
         let lazy_rescale = pins.lazy_rescale.unwrap_or(false);
         let work = super::cost::Work::of(source, &draft, warps);
         let block_counts = if streaming { vec![1, 2, 3] } else { vec![1, 2, 4] };
@@ -179,14 +180,5 @@ fn grid_order(source: &Source) -> (u32, bool) {
             && !coordinates.on_axis(last.wrapping_sub(1))
     });
     let has_dots = contains(source, |inst| inst.op() == Some(&Op::Dot));
-    (
-        if grows {
-            16
-        } else if shares_across && has_dots {
-            8
-        } else {
-            1
-        },
-        grows,
-    )
+    (if grows || shares_across && has_dots { 8 } else { 1 }, grows)
 }

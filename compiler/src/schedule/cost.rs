@@ -80,11 +80,7 @@ impl Load {
             false => (more + less) / groups + self.latency,
         };
         let depth = f64::from(if in_loop { schedule.depth } else { schedule.outer_depth });
-        let refill = if self.streams {
-            (MEMORY_LATENCY + alone) / depth
-        } else {
-            0.0
-        };
+        let refill = if self.streams { (MEMORY_LATENCY + alone) / depth } else { 0.0 };
         // A soft maximum, since resources that are nearly full get in each other's way.
         let limits = [self.matrix, self.arithmetic, self.shared, self.l2, alone / blocks, refill / blocks];
         let busiest = limits.iter().map(|cycles| cycles.powi(6)).sum::<f64>().powf(1.0 / 6.0);
@@ -100,7 +96,8 @@ impl Load {
             (true, true, false) => 1.04,
             _ => 1.0,
         };
-        busiest * turns * drained * if schedule.cluster == Cluster::Off { 1.0 } else { 1.005 }
+        let unevenness = if schedule.persistent && schedule.longest_first { 1.15 } else { 1.0 };
+        busiest * turns * drained * unevenness * if schedule.cluster == Cluster::Off { 1.0 } else { 1.005 }
     }
 }
 

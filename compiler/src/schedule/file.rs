@@ -26,6 +26,8 @@ struct Rule {
     #[serde(default)]
     when: BTreeMap<String, Vec<String>>,
     variants: Vec<Request>,
+    /// False leaves out the variant for unaligned views, for a kernel that never meets one.
+    fallback: Option<bool>,
 }
 
 /// One variant to build: the best that has these tile sizes and settings.
@@ -69,8 +71,15 @@ impl Schedules {
             .map_err(|cause| Error::ScheduleFile { path: self.origin.clone(), cause })
     }
 
-    pub(crate) fn requests(&self, kernel: &str, target: &str, specialization: &Specialization) -> Option<&[Request]> {
-        Some(&self.rules[self.rule_for(kernel, target, specialization)?.0].variants)
+    /// The variants that a rule asks for, and whether it wants the one for unaligned views too.
+    pub(crate) fn requests(
+        &self,
+        kernel: &str,
+        target: &str,
+        specialization: &Specialization,
+    ) -> Option<(&[Request], bool)> {
+        let rule = &self.rules[self.rule_for(kernel, target, specialization)?.0];
+        Some((&rule.variants, rule.fallback != Some(false)))
     }
 
     /// The index of the rule that applies, and whether it applies to nothing else.

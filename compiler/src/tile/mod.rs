@@ -2,6 +2,7 @@
 
 mod facts;
 mod masks;
+mod parts;
 mod repeats;
 mod widen;
 
@@ -14,6 +15,7 @@ pub use widen::{Unit, unit_of};
 /// Readies a kernel for planning. Its meaning stays.
 pub fn prepare(mut kernel: Kernel, target: &Target) -> Kernel {
     repeats::merge(&mut kernel);
+    kernel.program = parts::split(&kernel);
     kernel.program = masks::guard(&kernel.program);
     kernel.program = widen::dots(&kernel.program, target);
     kernel.program.prune();

@@ -72,6 +72,7 @@ fn every_setting_keeps_the_result() {
         (schedule: (warps: 4, depth: 3, blocks_per_sm: 2, cluster: Along(1), persistent: false, group: 16)),
         (schedule: (streaming: false, persistent: true, longest_first: true))";
     Case { targets: "sm90", variants: Some(variants), ..dots("two_loops", "M=600 N=168 K=200 R=8 mode=0") }.check();
-    let variants = "(schedule: (depth: 1)), (schedule: (depth: 2, warps: 12)), (schedule: (depth: 5, persistent: true))";
+    let variants =
+        "(schedule: (depth: 1)), (schedule: (depth: 2, warps: 12)), (schedule: (depth: 5, persistent: true))";
     Case { targets: "sm80", variants: Some(variants), ..dots("two_loops", "M=300 N=168 K=200 R=8 mode=0") }.check();
 }

@@ -24,7 +24,15 @@ pub struct Case<'a> {
 
 impl Default for Case<'_> {
     fn default() -> Self {
-        Self { source: "", kernel: "", targets: ALL_TARGETS, settings: "", variants: None, tolerance: 0.0, fill: small_integers }
+        Self {
+            source: "",
+            kernel: "",
+            targets: ALL_TARGETS,
+            settings: "",
+            variants: None,
+            tolerance: 0.0,
+            fill: small_integers,
+        }
     }
 }
 
@@ -40,7 +48,8 @@ pub fn small_integers(name: &str, element: Element, shape: &[usize]) -> HostTens
 
 impl Case<'_> {
     pub fn options(&self) -> Options {
-        let rules = self.variants.map_or(String::new(), |list| format!("(kernel: {:?}, variants: [{list}])", self.kernel));
+        let rules =
+            self.variants.map_or(String::new(), |list| format!("(kernel: {:?}, variants: [{list}])", self.kernel));
         Options {
             kernel: Some(self.kernel.to_owned()),
             choices: self.settings().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
@@ -66,20 +75,44 @@ impl Case<'_> {
         let module = self.module();
         let bundle = compile(&module, &self.options()).unwrap_or_else(|error| panic!("{error}"));
         let info = module.kernels().iter().find(|kernel| kernel.name == self.kernel).unwrap();
-        let simulators = self.options().targets.into_iter().map(|target| (Arc::new(Simulator::new(target)) as Arc<dyn Device>, Some(target)));
-        let devices: Vec<_> = simulators.chain(Cuda::open(0).ok().map(|gpu| (Arc::new(gpu) as Arc<dyn Device>, None))).collect();
+        let simulators = self
+            .options()
+            .targets
+            .into_iter()
+            .map(|target| (Arc::new(Simulator::new(target)) as Arc<dyn Device>, Some(target)));
+        let devices: Vec<_> =
+            simulators.chain(Cuda::open(0).ok().map(|gpu| (Arc::new(gpu) as Arc<dyn Device>, None))).collect();
         for built in &bundle.manifest().kernels[0].specializations {
             let specialization = info.specializations.iter().find(|own| own.choices == built.choices).unwrap();
-            let inputs: Vec<Argument> = built.signature.params.iter().map(|param| self.argument(&built.signature, param)).collect();
+            let inputs: Vec<Argument> =
+                built.signature.params.iter().map(|param| self.argument(&built.signature, param)).collect();
             for (device, simulated) in &devices {
-                for target in self.options().targets.into_iter().filter(|target| simulated.is_none_or(|own| own.name == target.name)) {
+                for target in self
+                    .options()
+                    .targets
+                    .into_iter()
+                    .filter(|target| simulated.is_none_or(|own| own.name == target.name))
+                {
                     let kernel = bundle.kernel(self.kernel, device).unwrap().restrict_to(&target.name);
                     let mut ran = 0;
                     while let Some((variant, got)) = run(&kernel, device, &built.signature, &inputs, ran) {
                         let mut expected = inputs.clone();
-                        interpret(&module.instantiate(info, specialization, &variant.tiles).unwrap(), &mut expected).unwrap();
-                        let label = format!("{:?} as {} on {}: {:?} {}", built.choices, target.name, device.description().name, variant.tiles, variant.schedule);
-                        self.compare(&built.signature, &got.unwrap_or_else(|error| panic!("{label}: {error}")), &expected, &label);
+                        interpret(&module.instantiate(info, specialization, &variant.tiles).unwrap(), &mut expected)
+                            .unwrap();
+                        let label = format!(
+                            "{:?} as {} on {}: {:?} {}",
+                            built.choices,
+                            target.name,
+                            device.description().name,
+                            variant.tiles,
+                            variant.schedule
+                        );
+                        self.compare(
+                            &built.signature,
+                            &got.unwrap_or_else(|error| panic!("{label}: {error}")),
+                            &expected,
+                            &label,
+                        );
                         ran += 1;
                     }
                     assert!(ran > 0 || simulated.is_none(), "no variant ran on {}", target.name);
@@ -90,16 +123,18 @@ impl Case<'_> {
     }
 
     fn argument(&self, signature: &Signature, param: &Param) -> Argument {
-        let sizes: Vec<i64> = signature.sizes.iter().map(|size| self.setting(size).map_or(0, |value| value.parse().unwrap())).collect();
+        let sizes: Vec<i64> =
+            signature.sizes.iter().map(|size| self.setting(size).map_or(0, |value| value.parse().unwrap())).collect();
         match &param.kind {
             ParamKind::Tensor { presence: Presence::Absent, .. } => Argument::Nothing,
             ParamKind::Tensor { shape, .. } => {
-                let shape: Vec<usize> = shape.iter().map(|extent| extent.evaluate(&sizes, &[]).unwrap() as usize).collect();
+                let shape: Vec<usize> =
+                    shape.iter().map(|extent| extent.evaluate(&sizes, &[]).unwrap() as usize).collect();
                 (self.fill)(&param.name, param.element, &shape).into()
             }
-            ParamKind::Scalar { fixed, .. } => {
-                Argument::Scalar(fixed.unwrap_or_else(|| param.element.parse_literal(self.setting(&param.name).unwrap()).unwrap()))
-            }
+            ParamKind::Scalar { fixed, .. } => Argument::Scalar(
+                fixed.unwrap_or_else(|| param.element.parse_literal(self.setting(&param.name).unwrap()).unwrap()),
+            ),
         }
     }
 
@@ -107,11 +142,20 @@ impl Case<'_> {
         for ((param, got), expected) in signature.params.iter().zip(got).zip(expected) {
             let (Some(got), Some(expected)) = (got, expected.tensor()) else { continue };
             let (got_values, expected_values) = (got.to_f64(), expected.to_f64());
-            let allowed = self.tolerance * expected_values.iter().filter(|value| value.is_finite()).fold(0.0, |most, value| value.abs().max(most));
+            let allowed = self.tolerance
+                * expected_values
+                    .iter()
+                    .filter(|value| value.is_finite())
+                    .fold(0.0, |most, value| value.abs().max(most));
             for (at, (value, wanted)) in got_values.into_iter().zip(expected_values).enumerate() {
-                let near = param.element.is_float() && ((value - wanted).abs() <= allowed || value.is_nan() && wanted.is_nan());
+                let near = param.element.is_float()
+                    && ((value - wanted).abs() <= allowed || value.is_nan() && wanted.is_nan());
                 let (Literal(bits), Literal(wanted_bits)) = (got.get(at), expected.get(at));
-                assert!(near || bits == wanted_bits, "{label}: element {at} of {} is {value} ({bits:#x}), not {wanted} ({wanted_bits:#x})", param.name);
+                assert!(
+                    near || bits == wanted_bits,
+                    "{label}: element {at} of {} is {value} ({bits:#x}), not {wanted} ({wanted_bits:#x})",
+                    param.name
+                );
             }
         }
     }

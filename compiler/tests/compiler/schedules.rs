@@ -4,7 +4,13 @@ use crate::harness::Case;
 use warploom_compiler::{Schedules, Stage, compile, explain};
 
 fn gemm(variants: Option<&str>) -> Case<'_> {
-    Case { source: include_str!("kernels/dots.tile"), kernel: "two_loops", targets: "sm90", variants, ..Case::default() }
+    Case {
+        source: include_str!("kernels/dots.tile"),
+        kernel: "two_loops",
+        targets: "sm90",
+        variants,
+        ..Case::default()
+    }
 }
 
 fn refusal(case: Case) -> String {
@@ -64,8 +70,17 @@ fn a_schedule_file_that_cannot_apply_is_refused() {
 fn explain_shows_conversions_with_their_lines_and_every_stage() {
     let case = Case { kernel: "chained", ..gemm(None) };
     let line = 1 + case.source.lines().position(|line| line.contains("let first = (dot")).unwrap();
-    let report = explain(&case.module(), &case.options(), &[Stage::Tile, Stage::Plan, Stage::Machine, Stage::Llvm, Stage::Ptx]).unwrap();
-    for part in [&format!("test.tile:{line}: layout conversion by shuffles"), "refused: ", "shared memory: ", "producer:", "ptx_kernel", ".entry"] {
+    let report =
+        explain(&case.module(), &case.options(), &[Stage::Tile, Stage::Plan, Stage::Machine, Stage::Llvm, Stage::Ptx])
+            .unwrap();
+    for part in [
+        &format!("test.tile:{line}: layout conversion by shuffles"),
+        "refused: ",
+        "shared memory: ",
+        "producer:",
+        "ptx_kernel",
+        ".entry",
+    ] {
         assert!(report.contains(part), "{part} is missing");
     }
 }
@@ -74,7 +89,12 @@ fn explain_shows_conversions_with_their_lines_and_every_stage() {
 fn the_manual_s_schedule_file_builds() {
     let manual = include_str!("../../../docs/schedules.md");
     let text = manual.split("```ron").nth(1).unwrap().split("```").next().unwrap();
-    let case = Case { source: include_str!("../../../examples/kernels/linear_gelu.tile"), kernel: "linear_gelu", settings: "T=bf16", ..gemm(None) };
+    let case = Case {
+        source: include_str!("../../../examples/kernels/linear_gelu.tile"),
+        kernel: "linear_gelu",
+        settings: "T=bf16",
+        ..gemm(None)
+    };
     let options = warploom_compiler::Options { schedules: Schedules::parse("manual", text).unwrap(), ..case.options() };
     let bundle = compile(&case.module(), &options).unwrap();
     assert!(bundle.manifest().kernels[0].specializations[0].variants[0].schedule.contains("group: 16"));

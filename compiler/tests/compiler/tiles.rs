@@ -13,7 +13,8 @@ fn bit_patterns(name: &str, element: Element, shape: &[usize]) -> HostTensor {
     for at in 0..tensor.len() as u64 {
         let counted = if name == "y" { at.wrapping_mul(40503) >> 3 } else { at };
         let pattern = if bits > 16 { counted << (bits - 16) | [0, 1, 0x8000, 0][at as usize % 7 % 4] } else { counted };
-        tensor.set(at as usize, Literal(pattern & (u64::MAX >> (64 - if element == Element::Bool { 1 } else { bits }))));
+        tensor
+            .set(at as usize, Literal(pattern & (u64::MAX >> (64 - if element == Element::Bool { 1 } else { bits }))));
     }
     tensor
 }
@@ -57,7 +58,9 @@ fn tiles_are_cut_and_joined_anywhere() {
 #[test]
 fn indices_may_point_anywhere() {
     let fill = |name: &str, element, shape: &[usize]| match name {
-        "index" => HostTensor::from_fn(element, shape, |at| if at % 9 == 0 { f64::from(i32::MIN + at as i32) } else { (at * 37 % 211) as f64 - 5.0 }),
+        "index" => HostTensor::from_fn(element, shape, |at| {
+            if at % 9 == 0 { f64::from(i32::MIN + at as i32) } else { (at * 37 % 211) as f64 - 5.0 }
+        }),
         _ => small_integers(name, element, shape),
     };
     Case { fill, ..tiles("indexed", "N=200 L=190") }.check();

@@ -77,6 +77,12 @@ impl Emitter {
         self.asm(text, effect, &args, &vec![I32; words])
     }
 
+    /// Into L1 if `nearest`, else into L2.
+    pub fn prefetch(&self, address: GlobalAddress, nearest: bool) {
+        let (scope, args) = address.open(0);
+        self.ordered(format!("{scope} @inside prefetch.global.{} [at]; }}", if nearest { "L1" } else { "L2" }), &args);
+    }
+
     pub fn store_global(&self, address: GlobalAddress, bytes: u32, words: &[Value]) {
         let (suffix, registers, _) = vector(bytes, 0);
         let (scope, args) = address.open(words.len());

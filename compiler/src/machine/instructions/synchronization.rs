@@ -32,9 +32,9 @@ impl Emitter {
         self.ordered(format!("bar.arrive $0, {threads};"), &[barrier]);
     }
 
-    /// `publish` makes this thread's writes visible to the cluster, which costs a fence.
-    pub fn sync_cluster(&self, publish: bool) {
-        self.ordered(if publish { "barrier.cluster.arrive;" } else { "barrier.cluster.arrive.relaxed;" }, &[]);
+    /// Orders no writes but those that `fence_mbarrier_init` covers: a full release waits for the whole GPU's memory.
+    pub fn sync_cluster(&self) {
+        self.ordered("barrier.cluster.arrive.relaxed;", &[]);
         self.ordered("barrier.cluster.wait;", &[]);
     }
 
