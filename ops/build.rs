@@ -4,7 +4,7 @@ use std::{env, ffi::OsStr, fs, path::Path};
 use warploom_compiler::{Options, Schedules, compile};
 use warploom_dsl::Module;
 
-const DEFAULT_TARGETS: &str = "sm80,sm86,sm90";
+const DEFAULT_TARGETS: &str = "sm80,sm90";
 
 fn main() -> anyhow::Result<()> {
     println!("cargo::rerun-if-changed=kernels");

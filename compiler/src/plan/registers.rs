@@ -16,9 +16,11 @@ const GRANULE: u32 = 8;
 /// Addresses, counters and temporaries.
 const OVERHEAD: u32 = 24;
 /// The same for `mma.sync`, which also holds operand fragments and the addresses of its copies.
-const WARP_UNIT_OVERHEAD: u32 = 64;
-/// More for operands that pass through registers on their way to shared memory.
-const WRITE_OVERHEAD: u32 = 40;
+const WARP_UNIT_OVERHEAD: u32 = 72;
+/// The same where operands pass through registers on their way to shared memory.
+const UNSTREAMED_OVERHEAD: u32 = 96;
+/// The plainest schedule may spill up to here, so that a kernel with large tiles runs at all.
+const MOST_WITH_SPILLS: u32 = 1024;
 /// ptxas wants room for a whole `wgmma` and this much more in the count at entry, whatever `setmaxnreg` gives later.
 const INSTRUCTION_OVERHEAD: u32 = 32;
 
@@ -28,6 +30,8 @@ pub struct RegisterBudget {
     pub at_entry: u32,
     /// For each consumer and producer thread, if they trade.
     pub traded: Option<(u32, u32)>,
+    /// By how many the estimate exceeds what a thread may have.
+    pub spilled: u32,
 }
 
 impl RegisterBudget {
@@ -49,14 +53,15 @@ impl RegisterBudget {
         let traded = roomy.or(most).filter(|_| has_producer && at_entry < MOST_PER_THREAD);
         let in_warpgroups = draft.products.iter().filter(|product| product.unit == Unit::Warpgroup);
         let widest = in_warpgroups.map(|product| product.b.shape[1] / 2 + INSTRUCTION_OVERHEAD).max().unwrap_or(0);
+        let may_spill = !schedule.streaming && at_entry == MOST_PER_THREAD && needed <= MOST_WITH_SPILLS;
         match traded.map_or(at_entry, |(consumer, _)| consumer) {
-            limit if needed > limit => {
+            limit if needed > limit && !may_spill => {
                 Err(format!("about {needed} registers a thread are live, and it may have {limit}").into())
             }
             _ if widest > at_entry => {
                 Err(format!("one dot needs {widest} registers at entry, and a thread starts with {at_entry}").into())
             }
-            _ => Ok(Self { threads, at_entry, traded }),
+            limit => Ok(Self { threads, at_entry, traded, spilled: needed.saturating_sub(limit) }),
         }
     }
 }
@@ -65,11 +70,14 @@ impl RegisterBudget {
 pub fn peak(program: &Program, products: &[Product]) -> u32 {
     let mut counter = Counter { program, products, definitions: program.definitions(), peak: 0 };
     counter.block(&program.body, FxHashSet::default());
-    let mut writes = false;
-    program.body.walk(&mut |inst| writes |= inst.op() == Some(&Op::Write));
-    let overhead =
-        if products.iter().any(|product| product.unit == Unit::Warp) { WARP_UNIT_OVERHEAD } else { OVERHEAD };
-    counter.peak + if writes { overhead.max(OVERHEAD + WRITE_OVERHEAD) } else { overhead }
+    let mut streams = false;
+    program.body.walk(&mut |inst| streams |= matches!(inst.op(), Some(Op::Stream(_))));
+    let overhead = match products.iter().any(|product| product.unit == Unit::Warp) {
+        _ if !streams && !products.is_empty() => UNSTREAMED_OVERHEAD,
+        true => WARP_UNIT_OVERHEAD,
+        false => OVERHEAD,
+    };
+    counter.peak + overhead
 }
 
 struct Counter<'a> {
@@ -93,6 +101,9 @@ impl Counter<'_> {
                 self.count(&live.iter().chain(&inst.args[..1]).chain(&inst.results).copied().collect());
             }
             live.retain(|value| !inst.results.contains(value));
+            // A product reads `a` until it lands.
+            let started = inst.args.first().and_then(|token| self.definitions[token.index()]);
+            live.extend(started.filter(|start| matches!(start.op(), Some(Op::Start(_)))).map(|start| start.args[0]));
             let mut defined_inside = FxHashSet::<Value>::default();
             inst.walk(&mut |inner| {
                 defined_inside.extend(inner.blocks().iter().flat_map(|b| &b.params).chain(&inner.results))

@@ -67,10 +67,10 @@ impl Candidates {
         let has_rings = |in_loop| draft.rings.iter().any(|ring| ring.in_loop == in_loop);
         let (group, longest_first) = grid_order(source);
         let (group, longest_first) = (pins.group.unwrap_or(group), pins.longest_first.unwrap_or(longest_first));
-        // The hardware deals blocks as SMs come free, which evens out unequal instances.
-        let persistent = pins.persistent.unwrap_or(has_producer && !longest_first);
-        let lazy_rescale = pins.lazy_rescale.unwrap_or(false);
         let work = super::cost::Work::of(source, &draft, warps);
+        // The hardware deals blocks as SMs come free, which evens out unequal instances.
+        let persistent = pins.persistent.unwrap_or(has_producer && !work.uneven);
+        let lazy_rescale = pins.lazy_rescale.unwrap_or(false);
         let block_counts = if streaming { vec![1, 2, 3] } else { vec![1, 2, 4] };
         for (blocks_per_sm, outer_depth, turns) in iproduct!(
             values(pins.blocks_per_sm, block_counts),
@@ -94,8 +94,8 @@ impl Candidates {
                     longest_first,
                 };
                 match draft.fit(source.target, &schedule) {
-                    Ok((memory, _)) => {
-                        let cost = work.cost(&schedule, &memory);
+                    Ok((memory, registers)) => {
+                        let cost = work.cost(&schedule, &memory, registers.spilled);
                         self.legal.push(Candidate { schedule, draft: draft.clone(), shared_bytes: memory.bytes, cost });
                     }
                     Err(reason) => {

@@ -42,30 +42,38 @@ struct Load {
 pub struct Work {
     load: Load,
     loops: Vec<(SizeExpr, Work)>,
+    /// Whether instances differ in the length of their loops.
+    pub uneven: bool,
 }
 
 impl Work {
     pub fn of(source: &Source, draft: &Draft, warps: u32) -> Self {
         let mut work = Self::default();
+        source.kernel.program.body.walk(&mut |inst| {
+            work.uneven |= matches!(inst.kind, Kind::For(_)) && source.facts.data(&inst.args[..2]).grid_axes != 0;
+        });
         Meter { source, draft, warps }.block(&draft.sequential.body, 1.0, &mut work);
         work
     }
 
-    pub fn cost(&self, schedule: &Schedule, memory: &Memory) -> Cost {
+    pub fn cost(&self, schedule: &Schedule, memory: &Memory, spilled: u32) -> Cost {
         let start =
             if schedule.persistent { 0.2 } else { 1.0 } * BLOCK_START_CYCLES / f64::from(schedule.blocks_per_sm);
         let cramped_staging =
             if memory.staging.bytes > 0 { STORE_LATENCY / f64::from(memory.staging.depth) } else { 0.0 };
-        Cost(self.cycles(schedule, false, start + cramped_staging))
+        // Persistent blocks get their instances by turns, however long each takes.
+        let unevenness = if schedule.persistent && self.uneven { 1.15 } else { 1.0 };
+        let spills = if spilled > 0 { 4.0 + f64::from(spilled) / 4.0 } else { 1.0 };
+        Cost(self.cycles(schedule, false, start + cramped_staging, unevenness * spills))
     }
 
-    fn cycles(&self, schedule: &Schedule, in_loop: bool, extra: f64) -> SizeExpr {
-        let own = SizeExpr::Constant((self.load.cycles(schedule, in_loop) + extra) as i64);
+    fn cycles(&self, schedule: &Schedule, in_loop: bool, extra: f64, factor: f64) -> SizeExpr {
+        let own = SizeExpr::Constant((self.load.cycles(schedule, in_loop) * factor + extra) as i64);
         self.loops.iter().fold(own, |sum, (steps, body)| {
             SizeExpr::binary(
                 SizeOp::Add,
                 sum,
-                SizeExpr::binary(SizeOp::Mul, steps.clone(), body.cycles(schedule, true, 0.0)),
+                SizeExpr::binary(SizeOp::Mul, steps.clone(), body.cycles(schedule, true, 0.0, factor)),
             )
         })
     }
@@ -84,20 +92,20 @@ impl Load {
         // A soft maximum, since resources that are nearly full get in each other's way.
         let limits = [self.matrix, self.arithmetic, self.shared, self.l2, alone / blocks, refill / blocks];
         let busiest = limits.iter().map(|cycles| cycles.powi(6)).sum::<f64>().powf(1.0 / 6.0);
-        let turns = if !schedule.turns {
-            1.0
-        } else if self.arithmetic > self.matrix / 4.0 {
-            0.97
-        } else {
-            1.01
+        // Turns put one warpgroup's arithmetic under another's dots, but make a third wait for both.
+        let alternates =
+            self.arithmetic > self.matrix / 8.0 && (schedule.warps == 8 || self.arithmetic < self.matrix / 2.0);
+        let turns = match (schedule.turns, alternates) {
+            (false, _) => 1.0,
+            (true, true) => 0.97,
+            (true, false) => 1.02,
         };
         let drained = match (in_loop && self.matrix > 0.0, schedule.streaming, schedule.overlap) {
             (true, false, _) => 1.5,
             (true, true, false) => 1.04,
             _ => 1.0,
         };
-        let unevenness = if schedule.persistent && schedule.longest_first { 1.15 } else { 1.0 };
-        busiest * turns * drained * unevenness * if schedule.cluster == Cluster::Off { 1.0 } else { 1.005 }
+        busiest * turns * drained * if schedule.cluster == Cluster::Off { 1.0 } else { 1.005 }
     }
 }
 

@@ -28,12 +28,13 @@ pub fn split(kernel: &Kernel) -> Program {
         let Some(width) = widths.filter(|_| columns > most_columns).find(|&width| columns.is_multiple_of(width)) else {
             return false;
         };
-        let mut part = |start| {
-            let own = builder.op(Op::Slice { axis, start }, &[sums], narrowed(program.type_of(sums), width));
+        let (ty, starts) = (narrowed(program.type_of(sums), width), (0..columns).step_by(width as usize));
+        let mut parts: Vec<Value> =
+            starts.clone().map(|start| builder.op(Op::Slice { axis, start }, &[sums], ty.clone())).collect();
+        for (part, start) in parts.iter_mut().zip(starts) {
             let loaded = load_part(builder, &chain, start, width);
-            builder.op(op.clone(), &[own, loaded], narrowed(program.type_of(sums), width))
-        };
-        let parts = (0..columns).step_by(width as usize).map(&mut part).collect();
+            *part = builder.op(op.clone(), &[*part, loaded], ty.clone());
+        }
         builder.append(Kind::Op(Op::Concat { axis }), parts, inst.results.clone());
         true
     })

@@ -77,3 +77,10 @@ fn a_guarded_mask_is_the_mask_even_where_indices_wrap() {
         tiles("banded", &format!("S=256 {shift}")).check();
     }
 }
+
+#[test]
+fn a_type_that_no_argument_shows_is_refused() {
+    let source = "kernel round<T: i4 | u4>(inout x: f32[N]) { grid n in tiles(N, 64) { x[n] = x[n] as T as f32; } }";
+    let message = warploom_dsl::Module::parse("test.tile", source).err().unwrap().to_string();
+    assert!(message.contains("no parameter has the type `T`"), "{message}");
+}

@@ -3,7 +3,7 @@
 use super::loader::{Library, defined_twice};
 use super::{Specialization, Tiling};
 use crate::diagnostics::{Error, error};
-use crate::syntax::ast::{Kernel, Name, ParamKind};
+use crate::syntax::ast::{Generic, Kernel, Name, Param, ParamKind};
 use crate::{elaborate, limits};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -53,6 +53,11 @@ fn check_declarations(kernel: &Kernel, axes: &[(&Name, Vec<String>)]) -> Result<
         let help = format!("list them, as in `{}: f16 | bf16`", name.text);
         return Err(error("a kernel must say which types it is built for").at(name.span).help(help));
     }
+    let is_idle = |generic: &&Generic| generic.options.len() > 1 && params_of_type(kernel, generic).next().is_none();
+    if let Some(Generic { name, .. }) = kernel.generics.iter().find(is_idle) {
+        let message = format!("no parameter has the type `{}`, so a call could not say which one it means", name.text);
+        return Err(error(message).at(name.span).help("choose by a `static` parameter instead"));
+    }
     if axes.len() + kernel.tunes.iter().map(|tune| tune.names.len().max(1)).sum::<usize>() > limits::CHOICES {
         return Err(error(format!(
             "a kernel has at most {} types, static parameters, buckets and `tune` constants",
@@ -78,13 +83,17 @@ pub fn check_count(kernels: &[Kernel]) -> Result<(), Box<Error>> {
     Ok(())
 }
 
+fn params_of_type<'a>(kernel: &'a Kernel, generic: &Generic) -> impl Iterator<Item = &'a Param> {
+    kernel.params.iter().filter(|param| match &param.kind {
+        ParamKind::Tensor { element, .. } | ParamKind::Scalar { element, .. } => element.text == generic.name.text,
+        ParamKind::Choice { .. } => false,
+    })
+}
+
 fn without_idle_types(kernel: &Kernel, mut choices: BTreeMap<String, String>) -> BTreeMap<String, String> {
     for generic in &kernel.generics {
-        let typed = kernel.params.iter().filter(|param| match &param.kind {
-            ParamKind::Tensor { element, .. } | ParamKind::Scalar { element, .. } => element.text == generic.name.text,
-            ParamKind::Choice { .. } => false,
-        });
-        let absent = typed.map(|param| choices.get(&param.name.text).is_some_and(|choice| choice == "absent"));
+        let absent = params_of_type(kernel, generic)
+            .map(|param| choices.get(&param.name.text).is_some_and(|choice| choice == "absent"));
         if absent.reduce(|all, own| all && own) == Some(true) {
             choices.remove(&generic.name.text);
         }
