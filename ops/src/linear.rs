@@ -2,7 +2,7 @@
 
 use crate::check::{self, ensure, refusal};
 use crate::operator::check_outputs;
-use crate::rows::{self, Rows};
+use crate::rows::Rows;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use std::{fmt, str::FromStr};
 use warploom_runtime::Element::{self, Bf16, E4m3, E5m2, F16, F32};
@@ -166,7 +166,11 @@ impl<'a> Linear<'a> {
 
     /// Each launch checks its own part alone, so it cannot see that it writes what another reads or writes.
     fn check_overlaps(&self, y: &TensorView) -> Result<(), Error> {
-        ensure!(rows::strides_nest(y), "y", "has strides that may reach an element twice; give it a contiguous layout");
+        ensure!(
+            !y.may_repeat_an_element(),
+            "y",
+            "has strides that may reach an element twice; give it a contiguous layout"
+        );
         let inputs = [
             ("x", Some(self.x)),
             ("weight", Some(self.weight)),
@@ -177,7 +181,7 @@ impl<'a> Linear<'a> {
             ("weight_scale", self.weight_scale),
         ];
         for (name, view) in inputs {
-            let is_apart = view.is_none_or(|view| rows::lie_apart(y, &view));
+            let is_apart = view.is_none_or(|view| !y.may_overlap(&view));
             ensure!(is_apart, "y", "may share memory with `{name}`; give it memory of its own");
         }
         Ok(())

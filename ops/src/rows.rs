@@ -68,26 +68,3 @@ impl Rows {
         self.runs.get(2..).unwrap_or_default()
     }
 }
-
-/// Whether each stride steps past all that the smaller ones reach, so that no element is reached twice.
-pub(crate) fn strides_nest(view: &TensorView) -> bool {
-    let mut axes: ArrayVec<_, MAX_RANK> = steps(view).map(|(stride, most)| (stride.abs(), most)).collect();
-    axes.sort_unstable();
-    axes.into_iter().try_fold(0, |reach, (stride, most)| (stride > reach).then_some(reach + stride * most)).is_some()
-}
-
-/// Whether one view ends before the other begins.
-pub(crate) fn lie_apart(a: &TensorView, b: &TensorView) -> bool {
-    let bound = |view: &TensorView, side: fn(i64, i64) -> i64, past: i64| {
-        let offset: i64 = steps(view).map(|(stride, most)| side(stride * most, 0)).sum();
-        view.address() as i64 + (offset + past) * view.element().bytes() as i64
-    };
-    let precedes = |first, second| bound(first, i64::max, 1) <= bound(second, i64::min, 0);
-    a.is_empty() || b.is_empty() || precedes(a, b) || precedes(b, a)
-}
-
-/// The stride and the last index of each axis that has several.
-fn steps(view: &TensorView) -> impl Iterator<Item = (i64, i64)> {
-    let axes = view.strides().iter().zip(view.shape());
-    axes.filter(|(_, size)| **size > 1).map(|(&stride, &size)| (stride, size as i64 - 1))
-}
