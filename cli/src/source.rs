@@ -68,6 +68,7 @@ impl BuildOptions {
             kernel: self.kernel.clone(),
             choices: pairs::to_map("--set", &self.set, &names)?,
             exhaustive: self.exhaustive,
+            aligned_only: false,
         };
         Ok((module, options))
     }
@@ -94,6 +95,7 @@ impl VariantOptions {
             kernel: Some(info.name.clone()),
             choices: info.specializations[call.specialization].choices.clone(),
             exhaustive: self.exhaustive,
+            aligned_only: false,
         };
         let kernel = warploom_compiler::compile(module, &options)?.kernel(&info.name, device)?;
         Ok(Compiled { info, call, kernel })
