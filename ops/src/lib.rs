@@ -11,6 +11,7 @@ mod kernels;
 mod linear;
 mod operator;
 mod rows;
+pub mod tuning;
 
 pub use attention::{Attention, MAX_HEAD_SIZE, attention};
 pub use available::OPERATOR_NAMES;
@@ -32,3 +33,7 @@ pub enum Error {
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/operators.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/tuning.md")]
+struct TuningManual;

@@ -1,6 +1,6 @@
 //! What all operators have in common, and how they reach a device.
 
-use crate::{Error, StockKernel, check::ensure};
+use crate::{Error, StockKernel, check::ensure, tuning::shipped_results};
 use arrayvec::ArrayVec;
 use std::sync::{Arc, OnceLock};
 use warploom_runtime::{self as runtime, Device, Element, Kernel, MAX_RANK, Stream, TensorView, Value};
@@ -76,7 +76,7 @@ impl Operators {
         if let Some(ready) = slot.get() {
             return Ok(ready);
         }
-        let fresh = kernel.bundle().kernel(kernel.name(), &self.device)?;
+        let fresh = kernel.bundle().kernel(kernel.name(), &self.device)?.with_shipped_results(shipped_results());
         Ok(slot.get_or_init(|| match &self.architecture {
             Some(architecture) => fresh.restrict_to(architecture),
             None => fresh,

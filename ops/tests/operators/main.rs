@@ -13,4 +13,5 @@ mod calls;
 mod linear;
 mod real_sizes;
 mod streams;
+mod tuning;
 mod variants;
