@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
     str::FromStr,
 };
+use warploom_runtime::Kernel;
 use warploom_types::{
     Access, BindError, Element, Given, HostTensor, Literal, Param, ParamKind, Presence, Signature, SizeExpr,
 };
@@ -45,6 +46,8 @@ pub struct Call {
     pub settings: BTreeMap<String, String>,
     /// One for each parameter.
     pub arguments: Vec<Argument>,
+    /// The name of each.
+    pub parameters: Vec<String>,
 }
 
 pub enum Argument {
@@ -60,6 +63,7 @@ pub struct StoredTensor {
     pub storage: HostTensor,
     /// The permutation of `storage` that the kernel sees.
     pub view_order: Vec<usize>,
+    pub is_random: bool,
 }
 
 #[derive(Clone)]
@@ -101,6 +105,16 @@ impl CallOptions {
         let [input, output] = [self.input.as_deref(), output].map(|path| path?.canonicalize().ok());
         ensure!(input.is_none() || input != output, "--output names the same file as --input");
         Ok(())
+    }
+
+    /// Whether any option says something of the arguments.
+    pub fn describes_arguments(&self) -> bool {
+        self.size.len() + self.set.len() + self.with.len() + self.layout.len() > 0 || self.input.is_some()
+    }
+
+    pub fn resolve_built(&self, kernel: &Kernel) -> Result<Call> {
+        let specializations = kernel.manifest().specializations.iter().map(|own| (&own.choices, &own.signature));
+        self.resolve(&specializations.collect::<Vec<_>>())
     }
 
     pub fn resolve(&self, specializations: &[(&Choices, &Signature)]) -> Result<Call> {
@@ -237,7 +251,8 @@ impl Request<'_> {
                 _ => Argument::Nothing,
             });
         }
-        Ok(Call { specialization, settings, arguments })
+        let parameters = signature.params.iter().map(|param| param.name.clone()).collect();
+        Ok(Call { specialization, settings, arguments, parameters })
     }
 
     /// Outputs start out random too, so that an element that is never written stands out.
@@ -247,13 +262,14 @@ impl Request<'_> {
         ensure!(order.len() == shape.len(), "--layout gives `{name}` {} axes, but it has {}", order.len(), shape.len());
         let fits_memory = element.tensor_bytes(shape).is_some_and(|bytes| Vec::<u8>::new().try_reserve(bytes).is_ok());
         ensure!(fits_memory, "there is not enough memory for `{name}`, of type {element}{shape:?}");
+        let is_random = !self.inputs.contains_key(name);
         let storage = match self.inputs.remove(name) {
             Some(input) => input.permute(&order),
             None => HostTensor::random(*element, &order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>(), seed),
         };
         let mut view_order: Vec<_> = (0..order.len()).collect();
         view_order.sort_by_key(|&place| order[place]);
-        Ok(StoredTensor { name: name.clone(), access, storage, view_order })
+        Ok(StoredTensor { name: name.clone(), access, storage, view_order, is_random })
     }
 }
 

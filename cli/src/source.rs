@@ -83,12 +83,7 @@ impl VariantOptions {
         options: &CallOptions,
         device: &Arc<dyn Device>,
     ) -> Result<Compiled<'a>> {
-        let info = &module.kernels()[options.pick_kernel(module.kernels().iter().map(|kernel| &kernel.name))?];
-        let signatures =
-            info.specializations.iter().map(|own| Ok(module.instantiate(info, own, &own.tilings[0])?.signature));
-        let signatures = signatures.collect::<Result<Vec<_>>>()?;
-        let call = options
-            .resolve(&info.specializations.iter().map(|own| &own.choices).zip(&signatures).collect::<Vec<_>>())?;
+        let (info, call) = resolve(module, options)?;
         let options = Options {
             targets: vec![self.target.map_or_else(|| Options::default().newest_target(device.description()), Ok)?],
             schedules: Schedules::beside(file)?,
@@ -105,4 +100,15 @@ impl VariantOptions {
     pub fn limit(&self) -> usize {
         if self.all { usize::MAX } else { 1 }
     }
+}
+
+/// The kernel that the options pick, and the call of it that they describe.
+pub fn resolve<'a>(module: &'a Module, options: &CallOptions) -> Result<(&'a KernelInfo, Call)> {
+    let info = &module.kernels()[options.pick_kernel(module.kernels().iter().map(|kernel| &kernel.name))?];
+    let signatures =
+        info.specializations.iter().map(|own| Ok(module.instantiate(info, own, &own.tilings[0])?.signature));
+    let signatures = signatures.collect::<Result<Vec<_>>>()?;
+    let call =
+        options.resolve(&info.specializations.iter().map(|own| &own.choices).zip(&signatures).collect::<Vec<_>>())?;
+    Ok((info, call))
 }

@@ -82,8 +82,7 @@ impl Bench {
         if let Some(target) = self.variants.target {
             kernel = kernel.restrict_to(&target.name);
         }
-        let specializations = kernel.manifest().specializations.iter().map(|own| (&own.choices, &own.signature));
-        Ok((self.call.resolve(&specializations.collect::<Vec<_>>())?, kernel))
+        Ok((self.call.resolve_built(&kernel)?, kernel))
     }
 }
 

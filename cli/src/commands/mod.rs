@@ -7,6 +7,7 @@ mod devices;
 mod explain;
 mod run;
 mod simulate;
+mod tune;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -18,6 +19,8 @@ pub enum Command {
     Run(run::Run),
     /// Time a kernel, from a cold L2 cache
     Bench(bench::Bench),
+    /// Find the fastest variant for a call on a GPU, and have later launches use it
+    Tune(tune::Tune),
     /// Show which schedules the compiler chose and refused, and why
     Explain(explain::Explain),
     /// List the GPUs and the simulated devices
@@ -33,6 +36,7 @@ impl Command {
             Self::Build(command) => command.execute(),
             Self::Run(command) => command.execute(),
             Self::Bench(command) => command.execute(),
+            Self::Tune(command) => command.execute(),
             Self::Explain(command) => command.execute(),
             Self::Devices => devices::execute(),
             Self::Simulate(command) => command.execute(),

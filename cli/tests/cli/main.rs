@@ -8,4 +8,5 @@ mod manual;
 #[path = "../../../runtime/tests/runtime/mock/mod.rs"]
 mod mock;
 mod run;
+mod tune;
 mod workspace;

@@ -30,7 +30,8 @@ fn every_kernel_has_typical_calls_and_accepts_them() {
 fn a_typical_call_is_what_an_operator_launches() {
     let view = |element, shape: &[usize]| TensorView::contiguous(0, element, shape).unwrap();
     let scale = Some(view(F32, &[]));
-    let product = Linear { x_scale: scale, weight_scale: scale, ..linear(view(E4m3, &[512, 3072]), view(E4m3, &[3072, 3072])) };
+    let product =
+        Linear { x_scale: scale, weight_scale: scale, ..linear(view(E4m3, &[512, 3072]), view(E4m3, &[3072, 3072])) };
     let (operators, mut launched) = (Operators::new(&hopper()), Vec::new());
     let outcome = product.launches(&[view(Bf16, &[512, 3072])], &mut |kernel, arguments| {
         Call::capture(operators.kernel(kernel)?, arguments, Stream::DEFAULT).map(|call| launched.push(call))
