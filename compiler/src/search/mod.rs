@@ -13,6 +13,7 @@ use crate::{Error, Options, compile, package};
 use itertools::Itertools;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use warploom_dsl::{KernelInfo, Module};
 use warploom_runtime::Bundle;
 use warploom_runtime::manifest::{FORMAT_VERSION, Kernel, Manifest, Specialization};
@@ -61,6 +62,8 @@ pub fn search(tuner: &Tuner, module: &Module, options: &Options, call: &Call, br
 /// The options for the one kernel, specialisation and target that the call needs.
 fn narrowed(tuner: &Tuner, module: &Module, options: &Options, call: &Call) -> Result<Options, Error> {
     let mut options = Options { kernel: Some(call.kernel.clone()), choices: BTreeMap::new(), ..options.clone() };
+    // The variant for unaligned views is the baseline.
+    options.aligned_only = false;
     options.targets = vec![options.newest_target(tuner.device().description())?];
     let kernel = Job::all(module, &options)?[0].kernel;
     let unbuilt = |own: &warploom_dsl::Specialization| {
@@ -96,7 +99,7 @@ impl<'a> Heats<'a, '_> {
         let take = || {
             let (_, taken) = left.remove(left.iter().position_min_by(|left, right| left.0.total_cmp(&right.0))?);
             for (time, other) in left.iter_mut().filter(|(_, other)| other.tiling == taken.tiling) {
-                let has_same_plan = std::sync::Arc::ptr_eq(&other.candidate.draft, &taken.candidate.draft);
+                let has_same_plan = Arc::ptr_eq(&other.candidate.draft, &taken.candidate.draft);
                 *time *= SAME_TILES_HANDICAP * if has_same_plan { SAME_PLAN_HANDICAP } else { 1.0 };
             }
             Some(taken.clone())

@@ -4,3 +4,4 @@ mod dots;
 mod harness;
 mod schedules;
 mod tiles;
+mod tuning;
