@@ -15,7 +15,7 @@ use warploom_runtime::{
 };
 
 pub enum Kernels {
-    Source { file: PathBuf, module: Module, options: Options },
+    Source { file: PathBuf, module: Box<Module>, options: Options },
     Built(Vec<Bundle>),
 }
 

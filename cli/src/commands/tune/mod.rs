@@ -102,7 +102,7 @@ impl Tune {
             Some(file) if !file.is_dir() => {
                 let targets =
                     self.search.target.as_deref().map_or_else(|| Ok(Options::default()), Options::for_targets)?;
-                let (module, schedules) = (Module::load(file)?, Schedules::beside(file)?);
+                let (module, schedules) = (Module::load(file)?.into(), Schedules::beside(file)?);
                 return Ok(Kernels::Source { file: file.clone(), module, options: Options { schedules, ..targets } });
             }
             Some(folder) => vec![Bundle::read_dir(folder)?],
