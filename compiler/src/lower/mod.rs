@@ -157,9 +157,20 @@ impl Role<'_> {
 
     fn block(&mut self, block: &Block) -> Held {
         let m = self.m;
+        let mut computed: &[Value] = &[];
         for inst in &block.insts {
             match &inst.kind {
                 Kind::Op(op) => {
+                    match op {
+                        Op::Tile(ir::Op::Binary(_)) if !self.program.type_of(inst.results[0]).is_scalar() => {
+                            computed = &inst.results
+                        }
+                        // LLVM would sink that arithmetic below this load's branch, and keep its operands in registers.
+                        Op::Tile(ir::Op::Load(_)) if !computed.is_empty() => {
+                            m.pin(&self.flatten(std::mem::take(&mut computed)))
+                        }
+                        _ => {}
+                    }
                     let held = self.operation(op, inst);
                     if let Some(result) = inst.results.first() {
                         self.values[result.index()] = held;

@@ -93,16 +93,14 @@ impl Role<'_> {
                 )
             };
             let mut parts: Vec<Value> = registers.0[axis].iter().map(part).collect();
-            if let (BinaryOp::Add, Some(words)) =
-                (op, parts.chunks(4).map(|bytes| m.word_of_bytes(bytes)).collect::<Option<Vec<_>>>())
-            {
-                parts = vec![words.into_iter().fold(m.int(0), |sum, word| m.add_bytes(sum, word))];
+            if op == BinaryOp::Add && parts.len().is_multiple_of(4) && parts.iter().all(|&part| m.is_byte(part)) {
+                parts = vec![parts.chunks(4).fold(m.int(0), |sum, bytes| m.add_bytes(sum, m.pack(bytes, 8)))];
             }
-            // A tree, as a chain would wait for each step.
+            // A tree, as a chain would wait for each step; in threes, which some GPUs fold at once.
             while parts.len() > 1 {
                 parts = parts
-                    .chunks(2)
-                    .map(|pair| pair.iter().copied().reduce(combine).expect("chunks are not empty"))
+                    .chunks(3)
+                    .map(|few| few.iter().copied().reduce(combine).expect("chunks are not empty"))
                     .collect();
             }
             let lanes = (0..LANE_BITS).filter(|&bit| layout.digits[bit].step.is_some_and(|step| step.axis == axis));

@@ -1,6 +1,7 @@
 //! Building machine IR, folding constants and reusing equal values on the way.
 
 use super::{Asm, Binary, Compare, Effect, Op, Program, Register};
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -17,10 +18,12 @@ struct State {
     known: Vec<FxHashMap<Expression, Vec<Value>>>,
     constants: FxHashMap<Value, u64>,
     fields: FxHashMap<Value, Field>,
+    /// Where each field of a packed word came from.
+    packed: FxHashMap<Field, Field>,
     variables: u32,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Field {
     word: Value,
     offset: u32,
@@ -60,9 +63,9 @@ macro_rules! binary_methods {
 
 impl Emitter {
     pub fn new() -> Self {
-        let (constants, fields) = Default::default();
+        let (constants, fields, packed) = Default::default();
         let known = vec![FxHashMap::default()];
-        Self(RefCell::new(State { builder: Builder::new(Vec::new()), known, constants, fields, variables: 0 }))
+        Self(RefCell::new(State { builder: Builder::new(Vec::new()), known, constants, fields, packed, variables: 0 }))
     }
 
     pub fn finish(self) -> Program {
@@ -191,21 +194,17 @@ impl Emitter {
         if self.register_of(value) == register { value } else { self.op(Op::Reinterpret, &[value], register) }
     }
 
+    /// Taking a field of what `pack` made gives the part that went in, so a chain of renames packs only once.
     pub fn field(&self, word: Value, offset: u32, bits: u32) -> Value {
-        let value = self.op(Op::Field { offset, bits }, &[word], Register::I32);
-        self.0.borrow_mut().fields.insert(value, Field { word, offset, bits });
+        let field = Field { word, offset, bits };
+        let source = self.0.borrow().packed.get(&field).copied().unwrap_or(field);
+        let value = self.op(Op::Field { offset: source.offset, bits }, &[source.word], Register::I32);
+        self.0.borrow_mut().fields.insert(value, source);
         value
     }
 
-    /// The word whose bytes, in order, `parts` are.
-    pub fn word_of_bytes(&self, parts: &[Value]) -> Option<Value> {
-        let fields = &self.0.borrow().fields;
-        let word = fields.get(&parts[0])?.word;
-        parts
-            .iter()
-            .map(|part| fields.get(part).copied())
-            .eq((0..4).map(|at| Some(Field { word, offset: 8 * at, bits: 8 })))
-            .then_some(word)
+    pub fn is_byte(&self, value: Value) -> bool {
+        self.0.borrow().fields.get(&value).is_some_and(|field| field.bits == 8)
     }
 
     /// Joins values of `bits` bits into a word, the first lowest. Bits above the last are left undefined.
@@ -218,20 +217,24 @@ impl Emitter {
         if (0..).zip(&sources).all(|(at, field)| *field == Field { offset: at * bits, ..sources[0] }) {
             return sources[0].word;
         }
-        if bits < 8 || parts.len() == 1 {
-            return (0..).zip(parts).fold(self.int(0), |word, (at, &part)| self.or(word, self.shl(part, at * bits)));
-        }
-        let join = |low: Field, high: Field| {
-            let bytes = low.bits / 8;
-            let picks = (0..bytes).map(|at| low.offset / 8 + at).chain((0..bytes).map(|at| 4 + high.offset / 8 + at));
-            let selector = (0..).zip(picks).map(|(at, pick)| pick << (4 * at)).sum();
-            Field { word: self.permute_bytes(low.word, high.word, selector), offset: 0, bits: low.bits * 2 }
+        let word = match bits {
+            8 | 16 => self.join_bytes(&sources),
+            _ => (0..).zip(parts).fold(self.int(0), |word, (at, &part)| self.or(word, self.shl(part, at * bits))),
         };
-        let mut level = sources;
-        while level.len() > 1 {
-            level = level.chunks(2).map(|pair| join(pair[0], pair[pair.len() - 1])).collect();
+        self.0.borrow_mut().packed.extend((0..).map(|at| Field { word, offset: at * bits, bits }).zip(sources));
+        word
+    }
+
+    /// One `prmt` picks from two words.
+    fn join_bytes(&self, fields: &[Field]) -> Value {
+        let words: Vec<Value> = fields.iter().map(|field| field.word).unique().collect();
+        if words.len() > 2 {
+            let halves = fields.chunks(2).map(|pair| Field { word: self.join_bytes(pair), offset: 0, bits: 16 });
+            return self.join_bytes(&halves.collect::<Vec<_>>());
         }
-        level[0].word
+        let first_byte = |field: &Field| field.offset / 8 + if field.word == words[0] { 0 } else { 4 };
+        let picks = fields.iter().flat_map(|field| first_byte(field)..first_byte(field) + field.bits / 8);
+        self.permute_bytes(words[0], words[words.len() - 1], (0..).zip(picks).map(|(at, pick)| pick << (4 * at)).sum())
     }
 
     pub fn variable(&self, initial: u32) -> u32 {

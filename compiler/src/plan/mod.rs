@@ -5,6 +5,7 @@
 mod build;
 mod channels;
 mod infer;
+mod lag;
 mod memory;
 mod overlap;
 mod prefetch;

@@ -3,15 +3,16 @@
 //! **Chaining**, where every product only adds to a carried tile: the accumulators stay in flight, and each step waits for
 //! the one before it.
 //!
-//! **Lagging**, where the last product of a step only feeds the next: it starts one step late, just after the first
+//! **Lagging**, where the last product of a step, and what is made of it, only feed the next: it starts one step late, just after the first
 //! product of that step, and runs under the work between the two.
 
 use super::channels::stream_of;
+use super::lag::Lag;
 use super::{Block, Builder, Inst, Op, Place, Product, Program, Type};
 use crate::schedule::Refusal;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use warploom_dsl::ir::{self, BinaryOp, CompareOp};
-use warploom_dsl::ssa::{Kind, Operation, Value};
+use warploom_dsl::ssa::{Kind, Value};
 use warploom_types::{Element, Literal};
 
 pub fn apply(program: &Program, products: &[Product]) -> Result<Program, Refusal> {
@@ -56,7 +57,7 @@ struct Overlapper<'a> {
     changed: bool,
 }
 
-fn count_uses(body: &Block, value: Value) -> usize {
+pub fn count_uses(body: &Block, value: Value) -> usize {
     body.insts.iter().flat_map(Inst::uses).chain(body.yields.iter().copied()).filter(|&used| used == value).count()
 }
 
@@ -77,7 +78,9 @@ impl Overlapper<'_> {
                     self.chain(inst, body, &sites);
                     continue;
                 }
-                if let Some(lag) = Lag::find(body, &sites) {
+                if let Some(lag) =
+                    sites.first().zip(sites[1..].last()).and_then(|(first, last)| Lag::find(body, first.at, last.at))
+                {
                     let (releases, rest) = insts.split_at(insts.iter().take_while(|inst| is_release(inst)).count());
                     self.lag(inst, &lag, releases);
                     insts = rest;
@@ -199,10 +202,11 @@ impl Overlapper<'_> {
         let step = self.lagged_step(lag, &first);
         let last = self.builder.append_for(second, end, &first, step);
         early.iter().for_each(|&release| self.builder.push(release.clone()));
-        let (mut results, mut renamed) = lag.split(&last);
+        let (prompt, mut renamed) = lag.split(&last);
         lag.lagged.iter().for_each(|inst| self.builder.copy(inst, &mut renamed));
-        results.insert(lag.slot, renamed[&lag.body.yields[lag.slot]]);
-        let run = self.builder.close(results);
+        let results =
+            prompt.iter().zip(&lag.body.yields).map(|(prompt, yielded)| prompt.unwrap_or_else(|| renamed[yielded]));
+        let run = self.builder.close(results.collect());
 
         self.builder.open(Vec::new());
         early.iter().for_each(|&release| self.builder.push(release.clone()));
@@ -214,11 +218,9 @@ impl Overlapper<'_> {
     fn lagged_step(&mut self, lag: &Lag, state: &[Value]) -> Block {
         let params = self.builder.fresh_like(&[&lag.body.params[..1], state].concat());
         self.builder.open(params.clone());
-        let (mut carried, mut before) = lag.split(&params[1..]);
-        // Stands in until the lagged product lands; only late work reads it.
-        carried.insert(lag.slot, lag.body.params[lag.slot + 1]);
-        let mut renamed: FxHashMap<Value, Value> =
-            lag.body.params.iter().copied().zip([&params[..1], &carried].concat()).collect();
+        let (prompt, mut before) = lag.split(&params[1..]);
+        let known = lag.body.params.iter().zip([Some(params[0])].into_iter().chain(prompt));
+        let mut renamed: FxHashMap<Value, Value> = known.filter_map(|(&param, value)| Some((param, value?))).collect();
         let waits_at =
             lag.lagged.iter().position(|inst| matches!(inst.op(), Some(Op::Wait { .. }))).expect("it is awaited");
         let (starting, landing) = lag.lagged.split_at(waits_at);
@@ -239,78 +241,8 @@ impl Overlapper<'_> {
                 .effect(Op::Hold(channel), &[before[&slot]].into_iter().chain(in_registers).collect::<Vec<_>>());
         }
         landing.iter().for_each(|inst| self.builder.copy(inst, &mut before));
-        renamed.insert(lag.body.params[lag.slot + 1], before[&lag.body.yields[lag.slot]]);
+        renamed.extend(lag.slots.iter().map(|&slot| (lag.body.params[slot + 1], before[&lag.body.yields[slot]])));
         lag.late.iter().for_each(|inst| self.builder.copy(inst, &mut renamed));
         self.builder.close(lag.state(&renamed))
-    }
-}
-
-/// A loop's body, sorted for lagging.
-struct Lag<'a> {
-    body: &'a Block,
-    /// Which carried value the lagged product gives.
-    slot: usize,
-    /// Up to the start of the first product.
-    head: Vec<&'a Inst>,
-    /// The lagged product, with the loads that only it reads.
-    lagged: Vec<&'a Inst>,
-    /// What needs the lagged product of the step before to have landed: it reads the sums or overwrites the operand.
-    late: Vec<&'a Inst>,
-    middle: Vec<&'a Inst>,
-    /// What the lagged product takes from its own step.
-    handed_on: Vec<Value>,
-}
-
-impl<'a> Lag<'a> {
-    fn find(body: &'a Block, sites: &[Site]) -> Option<Self> {
-        let &[first, .., last] = sites else { return None };
-        let (slot, start) = (last.carried?, &body.insts[last.at]);
-        let streams = body.insts.iter().filter_map(stream_of).map(|(_, slot)| slot);
-        let own_slots: Vec<Value> = streams.filter(|slot| start.args.contains(slot)).collect();
-        // Its product and its release are the only uses that a slot of the lagged product may have.
-        if own_slots.iter().any(|&slot| count_uses(body, slot) > 2) {
-            return None;
-        }
-        let mut lag =
-            Self { body, slot, head: vec![], lagged: vec![], late: vec![], middle: vec![], handed_on: vec![] };
-        let mut waiting: FxHashSet<Value> = [body.params[slot + 1]].into_iter().collect();
-        for (at, inst) in body.insts.iter().enumerate() {
-            let is_late =
-                inst.results.contains(&start.args[0]) || inst.uses().iter().any(|used| waiting.contains(used));
-            let mut has_effect = false;
-            inst.walk(&mut |inner| has_effect |= inner.op().is_some_and(Op::has_effect));
-            if at == last.at
-                || at == last.at + 1
-                || inst.results.iter().chain(&inst.args).any(|value| own_slots.contains(value))
-            {
-                lag.lagged.push(inst);
-            } else if is_late && (has_effect || at <= first.at) {
-                return None;
-            } else if is_late {
-                waiting.extend(&inst.results);
-                lag.late.push(inst);
-            } else if at <= first.at {
-                lag.head.push(inst);
-            } else {
-                lag.middle.push(inst);
-            }
-        }
-        let others = [&lag.head, &lag.middle, &lag.late].into_iter().flatten().flat_map(|inst| &inst.results);
-        let local = others.chain(&body.params).filter(|value| lag.lagged.iter().any(|inst| inst.args.contains(value)));
-        lag.handed_on = local.copied().collect();
-        Some(lag)
-    }
-
-    /// What the lagged loop carries: the other carried values, then what is handed on.
-    fn state(&self, renamed: &FxHashMap<Value, Value>) -> Vec<Value> {
-        let others =
-            self.body.yields.iter().enumerate().filter(|&(slot, _)| slot != self.slot).map(|(_, yielded)| yielded);
-        others.chain(&self.handed_on).map(|value| *renamed.get(value).unwrap_or(value)).collect()
-    }
-
-    /// The inverse of `state`.
-    fn split(&self, state: &[Value]) -> (Vec<Value>, FxHashMap<Value, Value>) {
-        let (others, handed_on) = state.split_at(self.body.yields.len() - 1);
-        (others.to_vec(), self.handed_on.iter().copied().zip(handed_on.iter().copied()).collect())
     }
 }

@@ -14,7 +14,9 @@ const MOST_PER_THREAD: u32 = 255;
 /// `setmaxnreg` and the allocator count in these.
 const GRANULE: u32 = 8;
 /// Addresses, counters and temporaries.
-const OVERHEAD: u32 = 24;
+const OVERHEAD: u32 = 16;
+/// More while a tile is loaded.
+const LOAD_OVERHEAD: u32 = 8;
 /// The same for `mma.sync`, which also holds operand fragments and the addresses of its copies.
 const WARP_UNIT_OVERHEAD: u32 = 72;
 /// The same where operands pass through registers on their way to shared memory.
@@ -95,10 +97,10 @@ impl Counter<'_> {
                 inst.op(),
                 None | Some(Op::Wait { .. } | Op::Convert(_) | Op::Exchange(_) | Op::Tile(ir::Op::Load(_)))
             ) {
-                self.count(&live);
+                self.count(&live, if let Some(Op::Tile(_)) = inst.op() { LOAD_OVERHEAD } else { 0 });
             }
             if let Some(Op::Start(_)) = inst.op() {
-                self.count(&live.iter().chain(&inst.args[..1]).chain(&inst.results).copied().collect());
+                self.count(&live.iter().chain(&inst.args[..1]).chain(&inst.results).copied().collect(), 0);
             }
             live.retain(|value| !inst.results.contains(value));
             // A product reads `a` until it lands.
@@ -118,8 +120,8 @@ impl Counter<'_> {
         }
     }
 
-    fn count(&mut self, live: &FxHashSet<Value>) {
-        self.peak = self.peak.max(live.iter().map(|&value| self.words(value)).sum());
+    fn count(&mut self, live: &FxHashSet<Value>, extra: u32) {
+        self.peak = self.peak.max(live.iter().map(|&value| self.words(value)).sum::<u32>() + extra);
     }
 
     fn words(&self, value: Value) -> u32 {

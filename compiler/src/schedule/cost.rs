@@ -15,6 +15,8 @@ const SCALAR_PRODUCTS_PER_CYCLE: f64 = 64.0;
 /// Cycles that a warp's special function, such as `ex2`, takes up.
 const SPECIAL_FUNCTION_CYCLES: f64 = 6.0;
 const MEMORY_LATENCY: f64 = 1600.0;
+/// Half of the bytes, but the two blocks now wait for each other.
+const MULTICAST_SHARE: f64 = 0.7;
 const STORE_LATENCY: f64 = 600.0;
 const SYNCHRONIZATION_LATENCY: f64 = 100.0;
 const BLOCK_START_CYCLES: f64 = 2500.0;
@@ -177,7 +179,7 @@ impl Meter<'_> {
             Op::Stream(channel) => {
                 let channel = &self.draft.channels[*channel];
                 let bytes = share * f64::from(channel.layout.bytes());
-                load.l2 += bytes / l2_rate / if channel.multicast { f64::from(Cluster::BLOCKS) } else { 1.0 };
+                load.l2 += bytes / l2_rate * if channel.multicast { MULTICAST_SHARE } else { 1.0 };
                 (load.shared, load.streams) = (load.shared + bytes / SHARED_BYTES_PER_CYCLE, true);
             }
             Op::Start(product) => self.product(&self.draft.products[*product], share, load),

@@ -76,3 +76,13 @@ fn every_setting_keeps_the_result() {
         "(schedule: (depth: 1)), (schedule: (depth: 2, warps: 12)), (schedule: (depth: 5, persistent: true))";
     Case { targets: "sm80", variants: Some(variants), ..dots("two_loops", "M=300 N=168 K=200 R=8 mode=0") }.check();
 }
+
+#[test]
+fn a_lagged_dot_takes_what_follows_from_it_along() {
+    let variants =
+        "(schedule: (overlap: true, depth: 2, lazy_rescale: true)), (schedule: (overlap: true, turns: true))";
+    for steps in 0..=3 {
+        Case { targets: "sm90", variants: Some(variants), ..dots("weighted", &format!("M=700 N={}", steps * 60)) }
+            .check();
+    }
+}
