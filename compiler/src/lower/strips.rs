@@ -11,6 +11,9 @@ use warploom_types::Element;
 /// A thread's elements in a strip, if the layout allows so few.
 const STRIP_ELEMENTS: usize = 16;
 
+/// Up to here a tile is moved at once, which waits for memory only once.
+const MOST_UNROLLED: usize = 32;
+
 pub struct Strips<'a> {
     whole: &'a Layout,
     pub layout: Layout,
@@ -32,7 +35,7 @@ impl<'a> Strips<'a> {
                 Some(Self { whole, layout: whole.resize(axis, extent, &[])?, axis, coordinate })
             })
         });
-        cuts.filter(|_| whole.count() > 2 * STRIP_ELEMENTS)
+        cuts.filter(|_| whole.count() > MOST_UNROLLED)
             .min_by_key(|strips| strips.layout.count().abs_diff(STRIP_ELEMENTS))
     }
 
