@@ -41,6 +41,23 @@ impl Context<'_> {
         GlobalAddress { base, guard: m.and(address.guard, m.below(index, self.extent(tensor, axis))), ..address }
     }
 
+    /// As `step`, to the index `start + offset`, where the instruction itself adds and checks the offset.
+    fn step_last(
+        &self,
+        address: GlobalAddress,
+        tensor: ParamId,
+        axis: usize,
+        (start, offset): (Value, u32),
+        run: usize,
+    ) -> GlobalAddress {
+        let (m, bytes) = (self.m, self.element_bytes(tensor));
+        let stride = if run > 1 { m.constant(Register::I64, bytes.into()) } else { self.stride_bytes(tensor, axis) };
+        let base = m.add(address.base, m.mul(m.resize(start, Register::I64, true), stride));
+        let bound = Some(Bound { start, offset, end: self.extent(tensor, axis) });
+        let (stride, offset) = if run > 1 { (None, offset * bytes) } else { (Some(stride), offset) };
+        GlobalAddress { base, stride, offset, bound, ..address }
+    }
+
     /// The index of the register at `offset` along a span, as a value and a constant to add.
     fn index_in_span(&self, starts: &[Value], layout: &Layout, axis: usize, offset: u32) -> (Value, u32) {
         let (m, origin) = (self.m, self.thread.origin(layout, axis));
@@ -76,17 +93,11 @@ impl Context<'_> {
             for (tile_axis, &(axis, starts)) in spans.iter().enumerate() {
                 let (start, offset) = self.index_in_span(starts, layout, tile_axis, at[tile_axis]);
                 address.guard = m.and(address.guard, self.thread.within(layout, tile_axis, at[tile_axis]));
-                if tile_axis + 1 < spans.len() {
-                    address = self.step(address, tensor, axis, m.add(start, offset));
-                    continue;
-                }
-                let bytes = self.element_bytes(tensor);
-                let stride =
-                    if run > 1 { m.constant(Register::I64, bytes.into()) } else { self.stride_bytes(tensor, axis) };
-                address.base = m.add(address.base, m.mul(m.resize(start, Register::I64, true), stride));
-                (address.stride, address.offset) =
-                    if run > 1 { (None, offset * bytes) } else { (Some(stride), offset) };
-                address.bound = Some(Bound { start, offset, end: self.extent(tensor, axis) });
+                address = if tile_axis + 1 < spans.len() {
+                    self.step(address, tensor, axis, m.add(start, offset))
+                } else {
+                    self.step_last(address, tensor, axis, (start, offset), run)
+                };
             }
             address
         };
@@ -197,49 +208,70 @@ impl Role<'_> {
         self.m.and(self.exists, self.thread.owns(layout))
     }
 
-    /// The address of each element, from one tile of indices for each axis.
+    /// The address of every `run`th element, from one tile of indices for each axis. `by_rows` is what
+    /// [`takes_rows`](super::rows::takes_rows) says of them.
     fn indexed(
         &self,
         tensor: ParamId,
         indices: &[Tile],
-        layout: &Layout,
+        (by_rows, run): (bool, usize),
         guard: impl Fn(usize) -> Value,
     ) -> Vec<GlobalAddress> {
+        let layout = indices[0].ty.layout();
         let address = |(register, at): (usize, Vec<u32>)| {
             let first = self.first_element(tensor, self.m.and(guard(register), self.thread.holds(layout, &at)));
-            indices
-                .iter()
-                .enumerate()
-                .fold(first, |address, (axis, index)| self.step(address, tensor, axis, index.held[register]))
+            indices.iter().enumerate().fold(first, |address, (axis, index)| {
+                if by_rows && axis + 1 == indices.len() {
+                    self.step_last(address, tensor, axis, (index.held[0], at[at.len() - 1]), run)
+                } else {
+                    self.step(address, tensor, axis, index.held[register])
+                }
+            })
         };
-        layout.registers().iter().enumerate().map(address).collect()
+        layout.registers().iter().enumerate().step_by(run).map(address).collect()
     }
 
-    pub fn gather(&self, tensor: ParamId, indices: &[Tile], ty: &Type) -> Held {
-        let addresses = self.indexed(tensor, indices, ty.layout(), |_| self.m.truth(true)).into_iter();
-        hold(
-            self.m,
-            ty.element,
-            addresses.flat_map(|address| self.load_elements(address, tensor, ty.element, 1)).collect(),
-        )
+    /// As `with_best_run`, where only rows have runs. `columns` are the indices along the tensor's last axis.
+    fn with_best_row_run(&self, tensor: ParamId, columns: Tile, by_rows: bool, access: impl Fn(usize) -> Held) -> Held {
+        if !by_rows {
+            return access(1);
+        }
+        let layout = columns.ty.layout();
+        let row =
+            Window { tensor, axes: vec![Index::Span { length: layout.shape[layout.shape.len() - 1], pieces: 1 }] };
+        // A thread starts a whole number of runs into the row, so all threads agree on whether it is aligned.
+        self.with_best_run(&row, &columns.held[..1], layout, access)
     }
 
-    /// Where each value goes, from the operands of a scatter or an atomic.
-    fn destinations(&self, tensor: ParamId, args: &[Tile]) -> impl Iterator<Item = (GlobalAddress, Value)> {
+    pub fn gather(&self, tensor: ParamId, indices: &[Tile], by_rows: bool, ty: &Type) -> Held {
+        self.with_best_row_run(tensor, indices[indices.len() - 1], by_rows, |run| {
+            let addresses = self.indexed(tensor, indices, (by_rows, run), |_| self.m.truth(true)).into_iter();
+            let elements = addresses.flat_map(|address| self.load_elements(address, tensor, ty.element, run));
+            hold(self.m, ty.element, elements.collect())
+        })
+    }
+
+    /// Where the values go, from the operands of a scatter or an atomic.
+    fn destinations(&self, tensor: ParamId, args: &[Tile], runs: (bool, usize)) -> Vec<GlobalAddress> {
         let [indices @ .., values, mask] = args else { unreachable!("the verifier counts operands") };
-        let layout = values.ty.layout();
-        self.indexed(tensor, indices, layout, |at| self.m.and(self.writes(layout), mask.held[at]))
-            .into_iter()
-            .zip(values.elements(self.m))
+        self.indexed(tensor, indices, runs, |at| self.m.and(self.writes(values.ty.layout()), mask.held[at]))
     }
 
-    pub fn scatter(&self, tensor: ParamId, args: &[Tile]) {
-        let element = args[args.len() - 2].ty.element;
-        self.destinations(tensor, args).for_each(|(address, value)| self.store_elements(address, element, &[value]));
+    pub fn scatter(&self, tensor: ParamId, args: &[Tile], by_rows: bool) {
+        let [.., columns, values, _] = args else { unreachable!("the verifier counts operands") };
+        let elements = values.elements(self.m);
+        self.with_best_row_run(tensor, *columns, by_rows, |run| {
+            for (address, run) in self.destinations(tensor, args, (by_rows, run)).into_iter().zip(elements.chunks(run))
+            {
+                self.store_elements(address, values.ty.element, run);
+            }
+            Vec::new()
+        });
     }
 
     pub fn atomic(&self, tensor: ParamId, op: AtomicOp, args: &[Tile]) -> Held {
-        let element = args[args.len() - 2].ty.element;
-        self.destinations(tensor, args).map(|(address, value)| self.m.atomic(op, element, address, value)).collect()
+        let values = args[args.len() - 2];
+        let updates = self.destinations(tensor, args, (false, 1)).into_iter().zip(values.elements(self.m));
+        updates.map(|(address, value)| self.m.atomic(op, values.ty.element, address, value)).collect()
     }
 }

@@ -11,6 +11,7 @@ mod grid;
 mod numbers;
 mod product;
 mod rearrange;
+mod rows;
 mod shared;
 mod strips;
 mod threads;
@@ -19,6 +20,7 @@ use crate::machine::{Emitter, Function, Register};
 use crate::plan::{Block, Inst, Op, Plan, Program, Type};
 use channel::Cursor;
 pub use grid::grid_extents;
+use rows::takes_rows;
 use std::cell::RefCell;
 use threads::Thread;
 use warploom_dsl::ir;
@@ -202,12 +204,13 @@ impl Role<'_> {
         let tile = |value: &Value| Tile { ty: self.program.type_of(*value), held: &self.values[value.index()] };
         let args: Vec<Tile> = inst.args.iter().map(tile).collect();
         let Some(&result) = inst.results.first() else {
-            self.effect(op, &args);
+            self.effect(op, inst, &args);
             return Vec::new();
         };
         let ty = self.program.type_of(result);
         let scratch = || self.shared_address(self.plan.memory.scratch + self.plan.draft.needs.scratch[&result]);
         match op {
+            Op::Tile(ir::Op::Gather(tensor)) => self.gather(*tensor, &args, takes_rows(self.program, inst), ty),
             Op::Tile(op) => self.compute(op, &args, ty),
             Op::Rescale => elementwise::rescale(self.m, &args, ty, self.plan.schedule.lazy_rescale),
             Op::Convert(conversion) => self.convert(conversion, args[0], ty, scratch),
@@ -223,10 +226,10 @@ impl Role<'_> {
         }
     }
 
-    fn effect(&self, op: &Op, args: &[Tile]) {
+    fn effect(&self, op: &Op, inst: &Inst, args: &[Tile]) {
         match op {
             Op::Tile(ir::Op::Store(window)) => self.store(window, args, true),
-            Op::Tile(ir::Op::Scatter(tensor)) => self.scatter(*tensor, args),
+            Op::Tile(ir::Op::Scatter(tensor)) => self.scatter(*tensor, args, takes_rows(self.program, inst)),
             Op::StagedStore(window) => self.staged_store(window, args),
             Op::Warm(window) => self.warm(window, &scalars(args)),
             Op::Fill(channel) => self.fill(*channel, &scalars(args)),
@@ -264,7 +267,6 @@ impl Role<'_> {
             Broadcast | Reshape | Permute(_) | Slice { .. } | Concat { .. } => rearrange::rename(self.m, op, args, ty),
             Reduce { op, axis } => self.reduce(*op, *axis as usize, args[0], ty),
             Load(window) => self.load(window, &scalars(args), ty),
-            Gather(tensor) => self.gather(*tensor, args, ty),
             Atomic(tensor, op) => self.atomic(*tensor, *op, args),
             _ => unreachable!("the plan has its own form of {op:?}"),
         }

@@ -28,7 +28,7 @@ pub fn choose(source: &Source, warps: u32) -> Result<Products, Refusal> {
         let [a, b] = [0, 1].map(|at| program.type_of(dot.args[at]).clone());
         let unit = unit_of(source.target, &a, &b);
         let [(a_source, a_transposed), (_, b_transposed)] = [0, 1].map(|at| peel_transpose(&definitions, dot.args[at]));
-        let a_is_loaded = matches!(definitions[a_source.index()].and_then(Inst::op), Some(Op::Load(_)));
+        let a_is_loaded = matches!(definitions[a_source.index()].and_then(Inst::op), Some(Op::Load(_) | Op::Gather(_)));
         let a_in_registers =
             unit != Unit::Scalar && (!a_is_loaded || a_transposed && (a.element.bits() != 16 || unit == Unit::Warp));
         let accumulator = accumulator(unit, [a.shape[0], b.shape[1]], warps, by_rows)?;

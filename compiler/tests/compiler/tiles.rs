@@ -64,6 +64,9 @@ fn indices_may_point_anywhere() {
         _ => small_integers(name, element, shape),
     };
     Case { fill, ..tiles("indexed", "N=200 L=190") }.check();
+    for columns in ["C=96 shift=0", "C=96 shift=-16", "C=96 shift=3", "C=77 shift=0"] {
+        Case { fill, ..tiles("indexed_rows", &format!("N=70 L=190 {columns}")) }.check();
+    }
 }
 
 #[test]
