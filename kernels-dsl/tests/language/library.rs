@@ -117,3 +117,28 @@ fn histogram_counts_values_in_range() {
     assert_eq!(evaluate(items, "histogram(x as i32, 4)", &input), [1.0, 0.0, 2.0, 0.0]);
     assert_eq!(evaluate(items, "histogram(clamp(x as i32, 0, 3), 4)", &input), [2.0, 0.0, 2.0, 1.0]);
 }
+
+#[test]
+fn kth_largest_walks_down_the_sorted_numbers() {
+    let (input, infinity) = ([0.5, -3.0, f64::NAN, 0.5, 2f64.powi(100), 0.0, -2f64.powi(-140)], f64::INFINITY);
+    let body = "let all = x.row().broadcast[8, 7];
+        let kth = |k| kth_largest(8, k, |pivots| sum(all >= pivots, axis = 1))[0..1, ..];
+        concat(kth(0), kth(1), kth(2), kth(3), kth(4), kth(5), kth(6), kth(7), axis = 0)";
+    let expected = [infinity, input[4], 0.5, 0.5, 0.0, input[6], -3.0, -infinity];
+    assert_eq!(evaluate("use std::selection::kth_largest;", body, &input), expected);
+}
+
+#[test]
+fn append_compacts_masks_into_lists() {
+    let source = "use std::selection::append;
+        kernel positives(x: f32[M, N], inout lists: f32[M, N], out lengths: f32[M]) {
+            grid m in tiles(M, 2) {
+                let mut length = zeros<i32>[2, 1];
+                for n in tiles(N, 2) { length = append(lists, m, length, n.index() as f32, x[m, n] > 0.0); }
+                lengths[m] = length[.., 0] as f32;
+            }
+        }";
+    let x = tensor(F32, &[2, 5], &[1, 0, 1, 1, 0, 0, 0, 0, 0, 1]);
+    let found = run(source, &[x, tensor(F32, &[2, 5], &[9; 10]), unwritten(F32, &[2])]);
+    assert_eq!(found[found.len() - 2..], [&[0.0, 2.0, 3.0, 9.0, 9.0, 4.0, 9.0, 9.0, 9.0, 9.0][..], &[3.0, 1.0]]);
+}
