@@ -24,6 +24,12 @@ use std::{
 };
 use warploom_dsl::Diagnostics;
 
+// inkwell drags in LLVM's interpreter, and with it a library whose name differs between distributions.
+#[cfg(all(unix, feature = "static-ffi"))]
+#[allow(unsafe_code)]
+#[link(name = "ffi", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}
+
 /// Compiles tile kernels to PTX, and runs them on a GPU or on the simulator.
 #[derive(Parser)]
 #[command(version)]

@@ -31,6 +31,9 @@ pub struct BuildOptions {
     /// Every legal schedule, not just the most promising
     #[arg(long)]
     exhaustive: bool,
+    /// Leave out the variant for unaligned views, which is the slowest to compile
+    #[arg(long)]
+    aligned_only: bool,
 }
 
 /// Which variants `run` and `bench` launch.
@@ -68,7 +71,7 @@ impl BuildOptions {
             kernel: self.kernel.clone(),
             choices: pairs::to_map("--set", &self.set, &names)?,
             exhaustive: self.exhaustive,
-            aligned_only: false,
+            aligned_only: self.aligned_only,
         };
         Ok((module, options))
     }

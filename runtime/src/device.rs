@@ -1,6 +1,6 @@
 //! What the runtime needs from a GPU, or from something that stands in for one.
 
-use std::{fmt, time::Duration};
+use std::{ffi::c_void, fmt, ptr, time::Duration};
 
 /// A place to run PTX. The methods mirror the CUDA driver's, and work on a stream runs in the order it was queued.
 ///
@@ -112,6 +112,17 @@ pub enum Parameter {
     Bits32(u32),
     Bits64(u64),
     TensorMap(TensorMap),
+}
+
+impl Parameter {
+    /// Where its value is, as `cuLaunchKernel` takes it.
+    pub fn as_ptr(&self) -> *const c_void {
+        match self {
+            Self::Bits32(bits) => ptr::from_ref(bits).cast(),
+            Self::Bits64(bits) => ptr::from_ref(bits).cast(),
+            Self::TensorMap(map) => ptr::from_ref::<TensorMap>(map).cast(),
+        }
+    }
 }
 
 /// An encoded tensor map. Only the device that made it knows its layout.

@@ -63,6 +63,12 @@ pub struct Requirement {
     pub text: String,
 }
 
+impl Param {
+    pub fn is_written(&self) -> bool {
+        matches!(self.kind, ParamKind::Tensor { access: Access::Out | Access::InOut, .. })
+    }
+}
+
 impl Signature {
     pub fn param(&self, id: ParamId) -> &Param {
         &self.params[id.0 as usize]

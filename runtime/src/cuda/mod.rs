@@ -122,14 +122,9 @@ impl Device for Cuda {
     fn launch(&self, launch: &Launch, stream: Stream) -> Result<(), DeviceError> {
         let _current = self.context.enter()?;
         // The driver only reads through these, and has copied the values when it returns.
-        let pointer = |parameter: &Parameter| match parameter {
-            Parameter::Bits32(bits) => ptr::from_ref(bits) as *mut c_void,
-            Parameter::Bits64(bits) => ptr::from_ref(bits) as *mut c_void,
-            Parameter::TensorMap(map) => ptr::from_ref(map) as *mut c_void,
-        };
         let mut pointers = SPARE_POINTERS.take();
         pointers.clear();
-        pointers.extend(launch.parameters.iter().map(pointer));
+        pointers.extend(launch.parameters.iter().map(|parameter| parameter.as_ptr().cast_mut()));
         let parameters = if pointers.is_empty() { ptr::null_mut() } else { pointers.as_mut_ptr() };
         // The cluster needs no launch attribute, as the PTX declares it.
         let (function, BlockShape { threads, shared_bytes, .. }) = (launch.function.0 as sys::CUfunction, launch.block);

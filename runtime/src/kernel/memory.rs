@@ -1,7 +1,7 @@
 //! Checks where the tensors of a call lie.
 
 use crate::{CallError, TensorView, Value};
-use warploom_types::{Access, Param, ParamKind, Signature};
+use warploom_types::{Param, Signature};
 
 /// Checks each tensor by itself.
 pub(super) fn check_layouts(signature: &Signature, arguments: &[Value]) -> Result<(), CallError> {
@@ -10,7 +10,7 @@ pub(super) fn check_layouts(signature: &Signature, arguments: &[Value]) -> Resul
         if address == 0 || !address.is_multiple_of(bytes as u64) {
             return Err(CallError::Address { name: param.name.clone(), address, bytes });
         }
-        if is_written(param) && view.may_repeat_an_element() {
+        if param.is_written() && view.may_repeat_an_element() {
             return Err(CallError::SelfOverlap(param.name.clone()));
         }
     }
@@ -20,10 +20,10 @@ pub(super) fn check_layouts(signature: &Signature, arguments: &[Value]) -> Resul
 /// Checks each written tensor against all others.
 pub(super) fn check_overlaps(signature: &Signature, arguments: &[Value]) -> Result<(), CallError> {
     for (index, (written, view)) in
-        tensors(signature, arguments).enumerate().filter(|(_, (param, _))| is_written(param))
+        tensors(signature, arguments).enumerate().filter(|(_, (param, _))| param.is_written())
     {
         for (other_index, (other, other_view)) in tensors(signature, arguments).enumerate() {
-            let is_new_pair = other_index > index || !is_written(other);
+            let is_new_pair = other_index > index || !other.is_written();
             if is_new_pair && view.may_overlap(other_view) {
                 return Err(CallError::Overlap { written: written.name.clone(), other: other.name.clone() });
             }
@@ -37,8 +37,4 @@ fn tensors<'a>(
     arguments: &'a [Value],
 ) -> impl Iterator<Item = (&'a Param, &'a TensorView<'a>)> {
     signature.params.iter().zip(arguments).filter_map(|(param, argument)| Some((param, argument.view()?)))
-}
-
-fn is_written(param: &Param) -> bool {
-    matches!(param.kind, ParamKind::Tensor { access: Access::Out | Access::InOut, .. })
 }

@@ -271,6 +271,11 @@ impl Prepared<'_> {
         self.variant
     }
 
+    /// What the device is given, unless the grid is empty.
+    pub fn as_launch(&self) -> Option<&Launch> {
+        self.launch.as_ref()
+    }
+
     pub fn launch(&self, stream: Stream) -> Result<(), Error> {
         Ok(self.launch.iter().try_for_each(|launch| self.device.launch(launch, stream))?)
     }

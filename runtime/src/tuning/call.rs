@@ -89,14 +89,14 @@ impl Call {
     }
 
     /// The call with random contents throughout.
-    pub(super) fn outline(kernel: &Kernel, arguments: &[Value]) -> Self {
+    pub fn outline(kernel: &Kernel, arguments: &[Value]) -> Self {
         let names = kernel.signature(0).params.iter().map(|param| param.name.clone());
         let named = names.zip(arguments).filter_map(|(name, value)| Some((name, Argument::of(value)?)));
         Self { kernel: kernel.manifest().name.clone(), arguments: named.collect() }
     }
 
     /// Equal for calls that differ in contents and floats alone.
-    pub(super) fn identity(&self) -> String {
+    pub fn identity(&self) -> String {
         let mut plain = self.clone();
         for argument in plain.arguments.values_mut() {
             match argument {

@@ -20,7 +20,7 @@ pub use file::update_file;
 pub use key::Key;
 pub(crate) use lookup::{Lookup, generation};
 pub use race::Race;
-pub use record::{Recording, read_calls};
+pub use record::{Recording, append_call, read_calls};
 pub(crate) use record::{is_recording, record};
 pub use report::{Rejection, Report};
 pub use results::{Entry, Gpu, Results, Timed};

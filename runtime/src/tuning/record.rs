@@ -67,14 +67,14 @@ pub(crate) fn record(kernel: &Kernel, arguments: &[Value], stream: Stream) -> Re
     if let Some(log) = LOG.as_ref().filter(|_| !lock(&LOGGED).contains(&identity)) {
         let call = Call::capture(kernel, arguments, stream)?;
         let _turn = take_turn(log)?;
-        append(log, call).map_err(|cause| bad_file(log, format!("cannot record a call: {cause}")))?;
+        append_call(log, call).map_err(|cause| bad_file(log, format!("cannot record a call: {cause}")))?;
         lock(&LOGGED).insert(identity);
     }
     Ok(())
 }
 
-/// Adds a line, and puts the contents of index tensors in the folder `LOG.data`.
-fn append(log: &Path, mut call: Call) -> io::Result<()> {
+/// Adds a line to a log, and puts the contents of index tensors in the folder `LOG.data`.
+pub fn append_call(log: &Path, mut call: Call) -> io::Result<()> {
     let folder = log.with_added_extension("data");
     for argument in call.arguments.values_mut() {
         if let Argument::Tensor { contents, .. } = argument

@@ -10,6 +10,7 @@ use std::{
 
 const INVALID_CONTEXT: u32 = 201;
 const INVALID_PTX: u32 = 218;
+const CAPTURE_UNSUPPORTED: u32 = 900;
 
 thread_local! {
     /// The primary context of GPU `n` is `100 + n`.
@@ -21,6 +22,11 @@ thread_local! {
 
 fn current() -> usize {
     CONTEXTS.with_borrow(|stack| stack.last().copied().unwrap_or(0))
+}
+
+/// Waits, and all that allocates or copies.
+fn breaks_a_capture(function: &str) -> bool {
+    function.starts_with("cuMem") || function.ends_with("Synchronize")
 }
 
 /// Prints only where MOCK_CUDA_LOG is set, and otherwise reads none of its arguments.
@@ -39,6 +45,9 @@ macro_rules! driver {
         unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
             if $needs_context && current() == 0 {
                 return INVALID_CONTEXT;
+            }
+            if breaks_a_capture(stringify!($name)) && std::env::var_os("MOCK_CUDA_CAPTURING").is_some() {
+                return CAPTURE_UNSUPPORTED;
             }
             $body;
             0
