@@ -1,0 +1,1 @@
+"""Times Warploom against its peers. `python -m bench --help` says how."""

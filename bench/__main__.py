@@ -1,0 +1,85 @@
+"""Checks and times Warploom and its peers. `python -m bench.report` then writes the table and the chart."""
+
+import argparse
+import datetime
+import os
+import sys
+import time
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from . import attention, gemm, overhead, results
+from .harness import Setting, compare
+from .results import Comparison, Entry, Row
+
+#: The docstring of each is the row's title. FlexAttention is slow to compile, so its row is last.
+ROWS = {
+    "gemm-bf16": gemm.plain,
+    "gemm-gelu": gemm.with_gelu,
+    "gemm-fp8": gemm.fp8,
+    "attention-dense": attention.dense,
+    "host-call": overhead.small_call,
+    "host-compile": overhead.first_result,
+    "attention-sparse": attention.sparse,
+}
+
+
+def describe_machine(setting: Setting) -> str:
+    if not setting.is_real:
+        return f"the simulator ({os.environ.get('WARPLOOM_DEVICE')}), tiny shapes"
+    peers = [f"{own.name} {own.version}" for name in ("triton", "fa3-fwd") for own in metadata.distributions(name=name)]
+    versions = [f"PyTorch {torch.__version__}", f"cuDNN {torch.backends.cudnn.version()}", *peers]
+    return ", ".join([torch.cuda.get_device_name(), *versions, str(datetime.date.today())])
+
+
+def describe(comparison: Comparison) -> str:
+    def outcome(entry: Entry) -> str:
+        figures = f"FAILS ({entry.failure})" if entry.failure else f"{entry.median:.4g} ms (error {entry.error:.2g})"
+        return f"{entry.name} {figures}"
+
+    ratio = f"{comparison.speedup:.3f}x" if comparison.speedup else "-"
+    return f"  {comparison.workload:40} {ratio:>7}  " + "; ".join(map(outcome, [comparison.ours, *comparison.peers]))
+
+
+def run_row(name: str, setting: Setting) -> Row:
+    start, row = time.perf_counter(), Row(str(ROWS[name].__doc__), describe_machine(setting), [])
+    print(f"{name}: {row.title}", flush=True)
+    torch.manual_seed(0)
+    for case in ROWS[name](setting):
+        row.comparisons.append(compare(case, setting))
+        print(describe(row.comparisons[-1]), flush=True)
+    mean = f"geometric mean {row.speedup:.3f}x" if row.speedup else "no mean"
+    print(f"  {mean}; took {time.perf_counter() - start:.1f} s", flush=True)
+    return row
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"a name or a part of one; of {', '.join(ROWS)}")
+    parser.add_argument("-o", "--output", type=Path, default=results.DEFAULT_PATH, help="its other rows are kept")
+    parser.add_argument("--simulate", action="store_true", help="test the benchmarks on tiny CPU tensors")
+    options = parser.parse_args()
+    for part in options.rows:
+        if not any(part in name for name in ROWS):
+            parser.error(f"no row is called {part!r}; the rows are {', '.join(ROWS)}")
+    if options.simulate and options.output == results.DEFAULT_PATH:
+        parser.error("--simulate measures nothing, so it needs an --output of its own")
+    if not options.simulate and not torch.cuda.is_available():
+        parser.error("PyTorch finds no GPU")
+    if options.simulate:
+        os.environ.setdefault("WARPLOOM_DEVICE", "sim:sm90")
+
+    setting = Setting(torch.device("cpu" if options.simulate else "cuda"))
+    chosen = [name for name in ROWS if any(part in name for part in options.rows or [""])]
+    rows = results.read(options.output) if options.output.exists() else {}
+    with torch.no_grad():
+        for name in chosen:
+            rows[name] = run_row(name, setting)
+            results.write(options.output, rows)
+    return int(any(comparison.ours.failure for name in chosen for comparison in rows[name].comparisons))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,83 @@
+"""Checks each implementation of a workload, then times them in turn."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .clocks import Clock, device_time, wall_time
+from .results import Comparison, Entry
+
+#: The card's clock drifts with its power draw, so every implementation gets a turn in each round.
+ROUNDS = 3
+SAMPLED_ROWS = 48
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where the workloads run. On the CPU they are tiny, which tests the benchmarks and measures nothing."""
+
+    device: torch.device
+
+    @property
+    def is_real(self) -> bool:
+        return self.device.type == "cuda"
+
+    def size(self, full: int, tiny: int) -> int:
+        return full if self.is_real else min(full, tiny)
+
+    def gaussian(self, *shape: int) -> Tensor:
+        return torch.randn(shape, dtype=torch.bfloat16, device=self.device)
+
+    def sample(self, count: int) -> Tensor:
+        """Some indices below `count`, the first and the last among them."""
+        drawn = torch.randint(count, (SAMPLED_ROWS,), device=self.device)
+        drawn[0], drawn[-1] = 0, count - 1
+        return drawn
+
+
+@dataclass
+class Case:
+    workload: str
+    ours: Callable[[], Tensor]
+    peers: dict[str, Callable[[], Tensor]]
+    #: The exact values, in f64, of the part of a result that `sampled` takes.
+    expected: Tensor
+    sampled: Callable[[Tensor], Tensor]
+    error_limit: float
+    operations: float | None = None
+    clock: Clock = device_time
+
+
+def compare(case: Case, setting: Setting) -> Comparison:
+    ours, peers = Entry("Warploom"), [Entry(name) for name in case.peers]
+    turns = list(zip([ours, *peers], [case.ours, *case.peers.values()], strict=True))
+    for entry, call in turns:
+        with recording_failure(entry):
+            entry.error = relative_error(case.sampled(call()), case.expected)
+            if entry is ours and entry.error > case.error_limit:
+                entry.failure = f"the error is {entry.error:.2g}, and the limit {case.error_limit:.2g}"
+    clock = case.clock if setting.is_real else wall_time
+    for turn in range(ROUNDS if setting.is_real else 1):
+        first = turn % len(turns)
+        for entry, call in turns[first:] + turns[:first]:
+            if not entry.failure:
+                with recording_failure(entry):
+                    entry.milliseconds.append(clock(call))
+    return Comparison(case.workload, case.operations, ours, peers)
+
+
+def relative_error(actual: Tensor, expected: Tensor) -> float:
+    if actual.shape != expected.shape or not actual.isfinite().all():
+        raise ValueError("the result has the wrong shape, or is not finite")
+    return float((actual.double() - expected).norm() / expected.norm())
+
+
+@contextmanager
+def recording_failure(entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # That an implementation is missing or cannot do the job is a result too.
+        entry.failure = " ".join(f"{type(error).__name__}: {error}".split())[:400]
