@@ -8,7 +8,7 @@ cmp -s $requirements "$venv/requirements.txt" && exit
 
 python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv ||
     fail "Python 3 with its venv module is missing. On Debian or Ubuntu, install the package python3-venv."
-echo "Installing ptxas and the linters into .tools/venv" >&2
+echo "Installing ptxas and ruff into .tools/venv" >&2
 python3 -m venv --clear "$venv"
 # NVIDIA's programs need none of the libraries that their packages depend on.
 grep '^nvidia' $requirements | xargs "$venv/bin/python" -m pip install -q --disable-pip-version-check --no-deps

@@ -1,0 +1,123 @@
+//! Gathers the tensors of one call, and finds the device and the stream that they imply.
+
+use crate::{
+    dlpack, error,
+    site::{Place, Site},
+    torch::Torch,
+};
+use pyo3::{
+    exceptions::{PyTypeError, PyValueError},
+    intern,
+    prelude::*,
+    types::{PyCapsule, PyTuple},
+};
+use warploom_ops::Operator;
+use warploom_runtime::{Element, Stream, TensorView};
+
+pub struct Call<'a, 'py> {
+    py: Python<'py>,
+    /// The first tensor's name and place, which all others must share.
+    first: Option<(&'a str, Place)>,
+    /// The first of PyTorch's tensors, beside which outputs are allocated.
+    like: Option<(&'static Torch, &'a Bound<'py, PyAny>, Element)>,
+    written: Vec<&'a Bound<'py, PyAny>>,
+    /// The tensors of other libraries.
+    capsules: Vec<Bound<'py, PyCapsule>>,
+}
+
+impl<'a, 'py> Call<'a, 'py> {
+    pub fn new(py: Python<'py>) -> Self {
+        Self { py, first: None, like: None, written: Vec::new(), capsules: Vec::new() }
+    }
+
+    pub fn input(&mut self, name: &'a str, object: &'a Bound<'py, PyAny>) -> PyResult<TensorView<'a>> {
+        self.tensor(name, object, false)
+    }
+
+    pub fn optional(
+        &mut self,
+        name: &'a str,
+        object: Option<&'a Bound<'py, PyAny>>,
+    ) -> PyResult<Option<TensorView<'a>>> {
+        object.map(|object| self.input(name, object)).transpose()
+    }
+
+    pub fn tensor(
+        &mut self,
+        name: &'a str,
+        object: &'a Bound<'py, PyAny>,
+        is_written: bool,
+    ) -> PyResult<TensorView<'a>> {
+        let (place, view) = match Torch::attached() {
+            Some(torch) if torch.is_tensor(object)? => {
+                let (place, view) = torch.read(name, object)?;
+                self.like.get_or_insert((torch, object, view.element()));
+                self.written.extend(is_written.then_some(object));
+                (place, view)
+            }
+            _ if object.hasattr(intern!(self.py, "__dlpack__"))? => {
+                let exported = dlpack::export(name, object)?;
+                if is_written && exported.is_read_only {
+                    return Err(PyValueError::new_err(format!("`{name}` is written, but the array is read-only")));
+                }
+                self.capsules.push(exported.capsule);
+                (exported.place, exported.view)
+            }
+            _ => return Err(wrong_class(name, object, "a tensor")),
+        };
+        match *self.first.get_or_insert((name, place)) {
+            (_, shared) if shared == place => Ok(view),
+            (first, shared) => Err(PyValueError::new_err(format!(
+                "`{name}` is on {place}, but `{first}` is on {shared}; move them to one device"
+            ))),
+        }
+    }
+
+    /// Lets `work` launch on the tensors' device, while other Python threads run.
+    pub fn launch(self, work: impl FnOnce(&'static Site, Stream) -> PyResult<()> + Send) -> PyResult<()> {
+        let (_, place) =
+            self.first.ok_or_else(|| PyTypeError::new_err("a call needs a tensor, to say where it runs"))?;
+        let site = Site::of(place)?;
+        let stream = match (place, self.like) {
+            (Place::Gpu(ordinal), Some((torch, ..))) => torch.current_stream(self.py, ordinal)?,
+            _ => Stream::DEFAULT,
+        };
+        // DLPack has no way to make another library's later work wait for ours, so the host waits.
+        let is_foreign = !self.capsules.is_empty();
+        let wait =
+            |stream| if is_foreign { site.device.synchronize(stream).map_err(error::from_runtime) } else { Ok(()) };
+        self.py.detach(|| {
+            if stream != Stream::DEFAULT {
+                wait(Stream::DEFAULT)?;
+            }
+            work(site, stream)?;
+            wait(stream)
+        })?;
+        self.like.iter().try_for_each(|(torch, ..)| self.written.iter().try_for_each(|tensor| torch.note_write(tensor)))
+    }
+
+    /// Allocates the operator's outputs and launches it. Several outputs come as a tuple.
+    pub fn run(self, operator: impl Operator + Sync) -> PyResult<Bound<'py, PyAny>> {
+        let (py, outputs) = (self.py, operator.outputs().map_err(error::from_operator)?);
+        let (torch, like, element) = self.like.ok_or_else(|| {
+            PyTypeError::new_err("operators allocate their results with PyTorch; pass torch.from_dlpack(array)")
+        })?;
+        let allocated = outputs.iter().map(|output| torch.allocate((like, element), output));
+        let (mut tensors, views): (Vec<_>, Vec<_>) = allocated.collect::<PyResult<_>>()?;
+        self.launch(|site, stream| {
+            operator
+                .launches(&views, &mut |kernel, arguments| {
+                    site.launch(site.operators.kernel(kernel)?, None, arguments, stream)
+                })
+                .map_err(error::from_operator)
+        })?;
+        Ok(if tensors.len() == 1 { tensors.remove(0) } else { PyTuple::new(py, tensors)?.into_any() })
+    }
+}
+
+pub fn wrong_class(name: &str, given: &Bound<PyAny>, expected: &str) -> PyErr {
+    match given.get_type().name() {
+        Ok(class) => PyTypeError::new_err(format!("`{name}` must be {expected}, not {class}")),
+        Err(error) => error,
+    }
+}

@@ -1,0 +1,33 @@
+//! `warploom._native`: reads Python's tensors, and hands them to the runtime and the stock operators.
+//!
+//! It links neither PyTorch nor CUDA nor the compiler, which runs as a process of its own.
+
+mod call;
+mod dlpack;
+mod error;
+mod kernel;
+mod lazy;
+mod operators;
+mod site;
+mod source;
+mod staging;
+mod torch;
+mod tuning;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::{
+        error::{CompileError, NeedsDispatcher},
+        kernel::{Kernel, compile, load},
+        operators::{attention, attention_with_lse, block_sparse_attention, check_available, linear},
+        torch::{attach_torch, refuse_gradient},
+        tuning::{RecordedCall, record},
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
+    const OPERATORS: [&str; warploom_ops::OPERATOR_NAMES.len()] = warploom_ops::OPERATOR_NAMES;
+}

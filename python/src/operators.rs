@@ -1,0 +1,100 @@
+//! The stock operators. Each takes its arguments in the order of its schema in `_torch.py`.
+#![allow(clippy::too_many_arguments)]
+
+use crate::{
+    call::Call,
+    error,
+    site::{Place, Site},
+    torch::Torch,
+};
+use pyo3::{exceptions::PyValueError, prelude::*};
+use warploom_ops::{Attention, BlockSparseAttention, Linear};
+
+type Object<'py> = Bound<'py, PyAny>;
+
+#[pyfunction]
+pub fn linear<'py>(
+    x: &Object<'py>,
+    weight: &Object<'py>,
+    bias: Option<&Object<'py>>,
+    activation: Option<&str>,
+    gate: Option<&Object<'py>>,
+    residual: Option<&Object<'py>>,
+    x_scale: Option<&Object<'py>>,
+    weight_scale: Option<&Object<'py>>,
+    out_dtype: Option<&Object<'py>>,
+) -> PyResult<Object<'py>> {
+    let mut call = Call::new(x.py());
+    let operator = Linear {
+        x: call.input("x", x)?,
+        weight: call.input("weight", weight)?,
+        bias: call.optional("bias", bias)?,
+        activation: activation.map(str::parse).transpose().map_err(error::from_operator)?,
+        gate: call.optional("gate", gate)?,
+        residual: call.optional("residual", residual)?,
+        x_scale: call.optional("x_scale", x_scale)?,
+        weight_scale: call.optional("weight_scale", weight_scale)?,
+        out_dtype: Torch::attached()
+            .zip(out_dtype)
+            .map(|(torch, dtype)| torch.element("out_dtype", dtype))
+            .transpose()?,
+    };
+    call.run(operator)
+}
+
+/// An operator's schema fixes the number of its results, so there are two of these.
+macro_rules! attention {
+    ($name:ident, return_lse: $return_lse:literal) => {
+        #[pyfunction]
+        pub fn $name<'py>(
+            q: &Object<'py>,
+            k: &Object<'py>,
+            v: &Object<'py>,
+            attn_mask: Option<&Object<'py>>,
+            is_causal: bool,
+            scale: Option<f32>,
+            precision: &str,
+        ) -> PyResult<Object<'py>> {
+            check_precision(precision)?;
+            let mut call = Call::new(q.py());
+            let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
+            let attn_mask = call.optional("attn_mask", attn_mask)?;
+            call.run(Attention { q, k, v, attn_mask, is_causal, scale, return_lse: $return_lse })
+        }
+    };
+}
+
+attention!(attention, return_lse: false);
+attention!(attention_with_lse, return_lse: true);
+
+#[pyfunction]
+pub fn block_sparse_attention<'py>(
+    q: &Object<'py>,
+    k: &Object<'py>,
+    v: &Object<'py>,
+    block_indices: &Object<'py>,
+    block_counts: &Object<'py>,
+    block_size: [usize; 2],
+    scale: Option<f32>,
+    precision: &str,
+) -> PyResult<Object<'py>> {
+    check_precision(precision)?;
+    let mut call = Call::new(q.py());
+    let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
+    let block_indices = call.input("block_indices", block_indices)?;
+    let block_counts = call.input("block_counts", block_counts)?;
+    call.run(BlockSparseAttention { q, k, v, block_indices, block_counts, block_size: block_size.into(), scale })
+}
+
+fn check_precision(precision: &str) -> PyResult<()> {
+    match precision {
+        "exact" => Ok(()),
+        _ => Err(PyValueError::new_err(format!("`precision` is {precision:?}, but must be \"exact\""))),
+    }
+}
+
+/// Raises what a call would on this GPU, or with `None` on CPU tensors.
+#[pyfunction]
+pub fn check_available(operator: &str, gpu: Option<usize>) -> PyResult<()> {
+    Site::of(gpu.map_or(Place::Host, Place::Gpu))?.operators.check_available(operator).map_err(error::from_operator)
+}

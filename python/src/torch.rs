@@ -1,0 +1,163 @@
+//! PyTorch, reached through Python alone so that one build serves every release.
+
+use crate::{
+    dlpack::{self, Exchange},
+    error::{self, NeedsDispatcher},
+    site::Place,
+};
+use pyo3::{
+    exceptions::PyRuntimeError,
+    intern,
+    prelude::*,
+    types::{PyDict, PyTuple, PyType},
+};
+use std::sync::OnceLock;
+use warploom_ops::Output;
+use warploom_runtime::{Element, Stream, TensorView};
+
+const DTYPES: [(Element, &str); 12] = [
+    (Element::Bf16, "bfloat16"),
+    (Element::F16, "float16"),
+    (Element::F32, "float32"),
+    (Element::E4m3, "float8_e4m3fn"),
+    (Element::E5m2, "float8_e5m2"),
+    (Element::E8m0, "float8_e8m0fnu"),
+    (Element::I32, "int32"),
+    (Element::U32, "uint32"),
+    (Element::I64, "int64"),
+    (Element::I8, "int8"),
+    (Element::U8, "uint8"),
+    (Element::Bool, "bool"),
+];
+
+static TORCH: OnceLock<Torch> = OnceLock::new();
+
+pub struct Torch {
+    tensor: Py<PyType>,
+    /// `Tensor.__torch_dispatch__`. A subclass that has another may have no memory of its own.
+    plain_dispatch: Py<PyAny>,
+    /// Releases before 2.11 have none.
+    exchange: Option<Exchange>,
+    dtypes: Vec<(Element, Py<PyAny>)>,
+    is_grad_enabled: Py<PyAny>,
+    increment_version: Py<PyAny>,
+    /// A build without CUDA has none.
+    raw_stream: Option<Py<PyAny>>,
+}
+
+/// From now on, the tensors of this module are read directly.
+#[pyfunction]
+pub fn attach_torch(torch: &Bound<PyModule>) -> PyResult<()> {
+    let tensor = torch.getattr("Tensor")?.cast_into::<PyType>()?;
+    let dtypes = DTYPES.iter().filter_map(|&(element, name)| Some((element, torch.getattr(name).ok()?.unbind())));
+    let attached = Torch {
+        plain_dispatch: tensor.getattr("__torch_dispatch__")?.unbind(),
+        exchange: Exchange::of(&tensor),
+        tensor: tensor.unbind(),
+        dtypes: dtypes.collect(),
+        is_grad_enabled: torch.getattr("is_grad_enabled")?.unbind(),
+        increment_version: torch.getattr("autograd")?.getattr("graph")?.getattr("increment_version")?.unbind(),
+        raw_stream: torch.getattr("_C")?.getattr_opt("_cuda_getCurrentRawStream")?.map(Bound::unbind),
+    };
+    TORCH.get_or_init(|| attached);
+    Ok(())
+}
+
+/// Raises if autograd would want to follow a call on this tensor.
+#[pyfunction]
+pub fn refuse_gradient(name: &str, tensor: &Bound<PyAny>) -> PyResult<()> {
+    let py = tensor.py();
+    if tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
+        && let Some(torch) = TORCH.get()
+        && torch.is_grad_enabled.call0(py)?.is_truthy(py)?
+    {
+        return Err(PyRuntimeError::new_err(format!(
+            "`{name}` requires grad, but Warploom is for inference only and computes no gradient; \
+             call it under torch.no_grad() or torch.inference_mode(), or detach `{name}`"
+        )));
+    }
+    Ok(())
+}
+
+impl Torch {
+    pub fn attached() -> Option<&'static Self> {
+        TORCH.get()
+    }
+
+    pub fn is_tensor(&self, object: &Bound<PyAny>) -> PyResult<bool> {
+        let (own, tensor) = (object.get_type(), self.tensor.bind(object.py()));
+        Ok(own.is(tensor) || own.is_subclass(tensor)?)
+    }
+
+    /// `tensor` has passed [`Torch::is_tensor`].
+    pub fn read(&self, name: &str, tensor: &Bound<PyAny>) -> PyResult<(Place, TensorView<'static>)> {
+        let py = tensor.py();
+        refuse_gradient(name, tensor)?;
+        let class = tensor.get_type();
+        let is_plain =
+            class.is(&self.tensor) || class.getattr(intern!(py, "__torch_dispatch__"))?.is(&self.plain_dispatch);
+        // A lazily negated view holds the opposite of its values.
+        if !is_plain || tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
+            return Err(NeedsDispatcher::new_err(()));
+        }
+        match self.describe(name, tensor) {
+            Err(_) if tensor.getattr("is_meta")?.is_truthy()? => Err(NeedsDispatcher::new_err(())),
+            described => described,
+        }
+    }
+
+    fn describe(&self, name: &str, tensor: &Bound<PyAny>) -> PyResult<(Place, TensorView<'static>)> {
+        if let Some(exchange) = &self.exchange {
+            return exchange.read(name, tensor);
+        }
+        let py = tensor.py();
+        let place = if tensor.getattr(intern!(py, "is_cuda"))?.is_truthy()? {
+            Place::Gpu(tensor.call_method0(intern!(py, "get_device"))?.extract()?)
+        } else if tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
+            Place::Host
+        } else {
+            return Err(dlpack::unknown_place(name));
+        };
+        let address = tensor.call_method0(intern!(py, "data_ptr"))?.extract()?;
+        let element = self.element(name, &tensor.getattr(intern!(py, "dtype"))?)?;
+        let shape: Vec<usize> = tensor.call_method0(intern!(py, "size"))?.extract()?;
+        let strides: Vec<i64> = tensor.call_method0(intern!(py, "stride"))?.extract()?;
+        Ok((place, TensorView::from_raw(address, element, &shape, &strides).map_err(error::from_runtime)?))
+    }
+
+    pub fn element(&self, name: &str, dtype: &Bound<PyAny>) -> PyResult<Element> {
+        let known = self.dtypes.iter().find(|(_, known)| dtype.is(known));
+        known.map(|&(element, _)| element).ok_or_else(|| dlpack::unknown_element(name, format_args!("{dtype:?}")))
+    }
+
+    /// A contiguous tensor from PyTorch's allocator, on the device of `like`, whose type is `like_element`.
+    pub fn allocate<'py>(
+        &self,
+        (like, like_element): (&Bound<'py, PyAny>, Element),
+        output: &Output,
+    ) -> PyResult<(Bound<'py, PyAny>, TensorView<'static>)> {
+        let py = like.py();
+        let mut keywords = None;
+        if output.element != like_element {
+            let dtype = self.dtypes.iter().find(|(element, _)| *element == output.element).map(|(_, dtype)| dtype);
+            keywords
+                .insert(PyDict::new(py))
+                .set_item(intern!(py, "dtype"), dtype.expect("outputs have common types"))?;
+        }
+        let shape = PyTuple::new(py, &output.shape)?;
+        let tensor = like.call_method(intern!(py, "new_empty"), (shape,), keywords.as_ref())?;
+        // A subclass or a mode may have had a say in the allocation, so it is read like any other tensor.
+        let view = self.describe(output.name, &tensor)?.1;
+        Ok((tensor, view))
+    }
+
+    pub fn current_stream(&self, py: Python, gpu: usize) -> PyResult<Stream> {
+        let raw_stream = self.raw_stream.as_ref().expect("a build that has CUDA tensors has streams");
+        Ok(Stream(raw_stream.call1(py, (gpu,))?.extract(py)?))
+    }
+
+    /// Lets autograd notice that a tensor which it saved has been overwritten.
+    pub fn note_write(&self, tensor: &Bound<PyAny>) -> PyResult<()> {
+        self.increment_version.call1(tensor.py(), (tensor,)).map(drop)
+    }
+}

@@ -1,0 +1,26 @@
+"""Imported first by a fresh interpreter that has the mock driver: makes CPU tensors pass for those of two GPUs."""
+
+import torch
+
+#: What PyTorch would say is current on each GPU.
+streams = [0, 0]
+torch._C._cuda_getCurrentRawStream = streams.__getitem__
+# Without this, tensors are read through their attributes, as they are on older releases.
+torch.Tensor.__dlpack_c_exchange_api__ = None
+
+
+def tensors_of(gpu):
+    return type("OnGpu", (torch.Tensor,), {"is_cuda": True, "get_device": lambda _: gpu})
+
+
+def calls(gpu):
+    """One of each operator."""
+    import warploom
+
+    q = torch.zeros(1, 1, 64, 64, dtype=torch.float16).as_subclass(tensors_of(gpu))
+    lists = q[..., :1, :1].int()
+    return {
+        "linear": lambda: warploom.linear(q, q[0, 0]),
+        "attention": lambda: warploom.attention(q, q, q),
+        "block_sparse_attention": lambda: warploom.block_sparse_attention(q, q, q, lists, lists[0]),
+    }

@@ -1,0 +1,95 @@
+"""Operators and kernels under torch.compile, export and PyTorch's other tracers."""
+
+import pytest
+import torch
+from support import KERNELS, assert_close, attend, gaussian, product, scores
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import warploom
+
+FP8 = torch.float8_e4m3fn
+
+
+def samples(device):
+    x, weight, heads = (
+        gaussian(device, 2, 5, 32),
+        gaussian(device, 16, 32),
+        gaussian(device, 1, 9, 2, 64).transpose(1, 2),
+    )
+    lists = torch.zeros(1, 2, 1, 1, dtype=torch.int32, device=device)
+    return {
+        "linear": (x, weight),
+        "linear swiglu": (x, weight, gaussian(device, 16), "swiglu"),
+        "linear f32": (x, weight, None, None, None, None, None, None, torch.float32),
+        "linear fp8": (x.to(FP8), weight.to(FP8)),
+        "linear fp8 f16": (x.to(FP8), weight.to(FP8), gaussian(device, 16).half()),
+        "attention": (heads, heads, heads[..., :32], None, True),
+        "attention_with_lse": (heads, heads, heads),
+        "block_sparse_attention": (heads, heads, heads, lists, lists[..., 0] + 1),
+    }
+
+
+@pytest.mark.parametrize("sample", samples("cpu"))
+def test_operators_pass_opcheck(device, sample):
+    # The check of a schema compares the inputs, which PyTorch cannot do in fp8.
+    only = {"test_utils": "test_faketensor"} if "fp8" in sample else {}
+    outcome = torch.library.opcheck(getattr(torch.ops.warploom, sample.split()[0]), samples(device)[sample], **only)
+    assert set(outcome.values()) == {"SUCCESS"}
+
+
+def test_a_kernel_declares_what_it_writes(device):
+    axpy, x = warploom.compile(KERNELS).axpy, gaussian(device, 5, 7)
+    graph = make_fx(lambda x, y: axpy(x, y, a=2.0))(x, x.clone()).graph
+    (node,) = (node for node in graph.nodes if node.op == "call_function")
+    assert [bool(argument.alias_info) for argument in node.target._schema.arguments] == [False, False, True, False]
+    assert set(torch.library.opcheck(node.target, (node.args[0], x, x.clone(), 2.0)).values()) == {"SUCCESS"}
+
+
+def test_one_graph_serves_every_length(device):
+    weight, axpy = gaussian(device, 3 * 64, 64) / 8, warploom.compile(KERNELS).axpy
+
+    def block(x, total):
+        qkv = warploom.linear(x, weight)
+        o = warploom.attention(*qkv.view(1, 1, -1, 3, 64).unbind(3))[0, 0]
+        axpy(o, y=total, a=2.0)
+        return qkv, o
+
+    counter = CompileCounterWithBackend("inductor")
+    compiled = torch.compile(block, fullgraph=True, dynamic=True, backend=counter)
+    for length in (77, 130):
+        x, total = gaussian(device, length, 64), gaussian(device, length, 64)
+        before = total.double()
+        qkv, o = compiled(x, total)
+        q, k, v = qkv.chunk(3, -1)
+        assert_close(qkv, product(x, weight))
+        assert_close(o, attend(scores(q, k), v))
+        assert_close(total, before + 2 * o.double())
+    assert counter.frame_count == 1
+
+
+class Projection(torch.nn.Module):
+    def forward(self, x, weight):
+        return warploom.linear(x, weight, activation="relu")
+
+
+TRACERS = {
+    "export": lambda module, *inputs: torch.export.export(module, inputs, strict=False).module(),
+    "strict export": lambda module, *inputs: torch.export.export(module, inputs, strict=True).module(),
+    "make_fx": lambda module, *inputs: make_fx(module)(*inputs),
+    "jit": lambda module, *inputs: torch.jit.trace(module, inputs),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_tracers_record_the_operator(tracer):
+    traced = TRACERS[tracer](Projection(), gaussian("cpu", 5, 32), gaussian("cpu", 16, 32))
+    x, weight = gaussian("cpu", 5, 32), gaussian("cpu", 16, 32)
+    assert_close(traced(x, weight), product(x, weight).relu())
+
+
+def test_meta_tensors_give_shapes():
+    q = gaussian("meta", 1, 2, 9, 64)
+    o, lse = warploom.attention(q, q, q, return_lse=True)
+    assert (o.shape, o.is_meta, lse.shape, lse.dtype) == (q.shape, True, (1, 2, 9), torch.float32)

@@ -1,0 +1,31 @@
+"""Whether an operator will launch. That depends on the GPU and its driver, not on PyTorch's CUDA version."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._dispatch import current_gpu
+
+if TYPE_CHECKING:
+    import torch
+
+
+def check_available(operator: str, device: str | torch.device = "cuda") -> None:
+    """Raises the RuntimeError that a call of one of `OPERATORS` would raise on tensors of this device."""
+    if operator not in _native.OPERATORS:
+        raise ValueError(f"there is no operator {operator!r}; the operators are {', '.join(_native.OPERATORS)}")
+    named = re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", str(device))
+    if not named:
+        raise RuntimeError(f"{device} is neither an NVIDIA GPU nor the CPU")
+    _native.check_available(operator, None if named[0] == "cpu" else int(named[1] or current_gpu()))
+
+
+def is_available(operator: str, device: str | torch.device = "cuda") -> bool:
+    """Whether one of `OPERATORS` runs on tensors of this device. `check_available` says why not."""
+    try:
+        check_available(operator, device)
+    except RuntimeError:
+        return False
+    return True

@@ -1,0 +1,26 @@
+"""The one place that knows whether PyTorch is installed."""
+
+from importlib.util import find_spec
+
+if find_spec("torch"):
+    from ._torch import current_gpu, is_traced, kernel_operator, run_operator
+else:
+    from collections.abc import Callable
+    from typing import Any
+
+    from . import _native
+
+    def current_gpu() -> int:
+        return 0
+
+    def is_traced() -> bool:
+        return False
+
+    def kernel_operator(kernel: _native.Kernel) -> Callable[..., None]:
+        return lambda *positional, **named: kernel.launch(positional, named)
+
+    def run_operator(name: str, *arguments: object) -> Any:
+        raise ImportError(f"warploom.{name} needs PyTorch, which is not installed")
+
+
+__all__ = ["current_gpu", "is_traced", "kernel_operator", "run_operator"]

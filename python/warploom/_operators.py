@@ -1,0 +1,119 @@
+"""The stock operators. Results are new contiguous tensors, computed on the current stream of the inputs' GPU."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, overload
+
+from ._dispatch import run_operator
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+Activation = Literal["gelu_tanh", "gelu", "silu", "relu", "swiglu"]
+Precision = Literal["exact"]
+
+
+def linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    activation: Activation | None = None,
+    gate: Tensor | None = None,
+    residual: Tensor | None = None,
+    x_scale: Tensor | None = None,
+    weight_scale: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """`residual + gate * activation(x_scale * weight_scale * x @ weight.T + bias)`, summed in f32 and rounded once.
+
+    Args:
+        x: `[..., K]`, in float16, bfloat16, float8_e4m3fn or float8_e5m2.
+        weight: `[N, K]`, of the type of a 16-bit `x`, and fp8 for an fp8 `x`.
+        bias: `[N]`, of the type of a 16-bit `x`, or else of the result.
+        activation: `"swiglu"` is SiLU of the first half of the columns times the second, and so gives `N / 2`.
+        gate: Broadcasts to the result, and has its type.
+        residual: Broadcasts to the result, and has its type.
+        x_scale: One float32, or one for each row of `x`.
+        weight_scale: One float32, or one for each row of `weight`.
+        out_dtype: By default the type of a 16-bit `x`; for fp8, that of `residual`, `gate` or `bias`, or bfloat16.
+    """
+    y: Tensor = run_operator("linear", x, weight, bias, activation, gate, residual, x_scale, weight_scale, out_dtype)
+    return y
+
+
+@overload
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    attn_mask: Tensor | None = ...,
+    is_causal: bool = ...,
+    scale: float | None = ...,
+    precision: Precision = ...,
+    return_lse: Literal[False] = ...,
+) -> Tensor: ...
+@overload
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    attn_mask: Tensor | None = ...,
+    is_causal: bool = ...,
+    scale: float | None = ...,
+    precision: Precision = ...,
+    return_lse: Literal[True],
+) -> tuple[Tensor, Tensor]: ...
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    attn_mask: Tensor | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+    precision: Precision = "exact",
+    return_lse: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """`softmax(scale * q @ k.mT + attn_mask) @ v`. A query that sees no key gives zeros.
+
+    Args:
+        q: `[B, H, Sq, D]` with any strides, in float16 or bfloat16. Head sizes go up to 256.
+        k: `[B, Hk, Sk, D]`, where `Hk` divides `H`.
+        v: `[B, Hk, Sk, Dv]`.
+        attn_mask: Broadcasts to `[B, H, Sq, Sk]`. A bool is true where a key is visible, and a float is added.
+        is_causal: Query `i` sees the keys up to `i`.
+        scale: `D ** -0.5` by default.
+        precision: Products take the type of `q` and are summed in f32.
+        return_lse: Also return each query's log-sum-exp of its scores, as float32 `[B, H, Sq]`.
+    """
+    name = "attention_with_lse" if return_lse else "attention"
+    results: Tensor | tuple[Tensor, Tensor] = run_operator(name, q, k, v, attn_mask, is_causal, scale, precision)
+    return results
+
+
+def block_sparse_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    block_indices: Tensor,
+    block_counts: Tensor,
+    *,
+    block_size: tuple[int, int] = (64, 64),
+    scale: float | None = None,
+    precision: Precision = "exact",
+) -> Tensor:
+    """As `attention`, where each block of queries sees only the blocks of keys on its list.
+
+    Args:
+        block_indices: int32 `[B, H, query blocks, most]`, in any order.
+        block_counts: int32 `[B, H, query blocks]`: how many entries of each list count.
+        block_size: The queries and the keys in a block: 64 or 128 each.
+    """
+    o: Tensor = run_operator(
+        "block_sparse_attention", q, k, v, block_indices, block_counts, block_size, scale, precision
+    )
+    return o

@@ -1,0 +1,124 @@
+"""`torch.ops.warploom`, through which calls go when PyTorch traces them. Eager calls skip the dispatcher."""
+
+import functools
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch.compiler import is_dynamo_compiling
+
+from . import _native
+
+_native.attach_torch(torch)
+LIBRARY = torch.library.Library("warploom", "DEF")
+SCHEMA_TYPES = {"read": "Tensor?", "written": "Tensor(a{}!)?", "bool": "bool?", "int": "SymInt?", "float": "float?"}
+
+#: A graph can hold no object of ours, so it names a kernel by its key here.
+kernels: weakref.WeakValueDictionary[str, _native.Kernel] = weakref.WeakValueDictionary()
+serial_numbers = itertools.count()
+
+
+def is_traced() -> bool:
+    """Whether something records or intercepts PyTorch's operators, and so must see ours."""
+    return is_dynamo_compiling() or _len_torch_dispatch_stack() > 0 or _is_tracing()
+
+
+def current_gpu() -> int:
+    return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+
+
+def run_operator(name: str, *arguments: object) -> Any:
+    if not is_traced():
+        try:
+            return getattr(_native, name)(*arguments)
+        except _native.NeedsDispatcher:
+            pass
+    return getattr(torch.ops.warploom, name)(*arguments)
+
+
+def define(name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> None:
+    """`real` and `fake` take every argument of the schema, in order."""
+    LIBRARY.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
+    parameters = getattr(torch.ops.warploom, name).default._schema.arguments
+
+    def complete(arguments: tuple[Any, ...]) -> list[Any]:
+        # The dispatcher leaves out the last arguments if they equal their defaults.
+        return [*arguments, *(parameter.default_value for parameter in parameters[len(arguments) :])]
+
+    def checked_fake(*arguments: Any) -> Any:
+        tensors = {
+            own.name: given for own, given in zip(parameters, arguments, strict=False) if isinstance(given, Tensor)
+        }
+        for own, tensor in tensors.items():
+            _native.refuse_gradient(own, tensor)
+        # One meta tensor leads here, and real ones beside it would get a result that nothing wrote.
+        if len({tensor.device for tensor in tensors.values()}) > 1:
+            places = ", ".join(f"`{own}` is on {tensor.device}" for own, tensor in tensors.items())
+            raise ValueError(f"{places}; move them to one device")
+        return fake(*complete(arguments))
+
+    LIBRARY.impl(name, lambda *arguments: real(*complete(arguments)), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"warploom::{name}", checked_fake, lib=LIBRARY)
+
+
+def fake_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None, *rest: Any) -> Tensor:
+    gate, residual, _, _, out_dtype = rest
+    typed = [x] if x.element_size() == 2 else [addend for addend in (residual, gate, bias) if addend is not None]
+    columns = weight.shape[0] // (2 if activation == "swiglu" else 1)
+    return x.new_empty((*x.shape[:-1], columns), dtype=out_dtype or (typed[0].dtype if typed else torch.bfloat16))
+
+
+def fake_attention(q: Tensor, k: Tensor, v: Tensor, *_: object) -> Tensor:
+    return q.new_empty((*q.shape[:-1], v.shape[-1]))
+
+
+def fake_attention_with_lse(q: Tensor, k: Tensor, v: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+    return fake_attention(q, k, v), q.new_empty(q.shape[:-1], dtype=torch.float32)
+
+
+HEADS = "Tensor q, Tensor k, Tensor v"
+SOFTMAX = 'float? scale=None, str precision="exact"'
+ATTENTION = f"({HEADS}, Tensor? attn_mask=None, bool is_causal=False, {SOFTMAX})"
+define(
+    "linear",
+    "(Tensor x, Tensor weight, Tensor? bias=None, str? activation=None, Tensor? gate=None, Tensor? residual=None,"
+    " Tensor? x_scale=None, Tensor? weight_scale=None, ScalarType? out_dtype=None) -> Tensor",
+    _native.linear,
+    fake_linear,
+)
+define("attention", f"{ATTENTION} -> Tensor", _native.attention, fake_attention)
+define("attention_with_lse", f"{ATTENTION} -> (Tensor, Tensor)", _native.attention_with_lse, fake_attention_with_lse)
+define(
+    "block_sparse_attention",
+    f"({HEADS}, Tensor block_indices, Tensor block_counts, int[2] block_size=[64, 64], {SOFTMAX}) -> Tensor",
+    _native.block_sparse_attention,
+    fake_attention,
+)
+
+
+@functools.cache
+def launch_operator(kinds: tuple[str, ...]) -> Any:
+    """The operator that launches any kernel whose parameters are of these kinds."""
+    name = "launch_" + "".join(kind[0] for kind in kinds)
+    parameters = [f"{SCHEMA_TYPES[kind].format(index)} argument{index}" for index, kind in enumerate(kinds)]
+    schema = f"({', '.join(['str kernel', *parameters])}) -> ()"
+    define(name, schema, lambda key, *arguments: kernels[key].launch(arguments, {}), lambda *_: None)
+    return getattr(torch.ops.warploom, name).default
+
+
+def kernel_operator(kernel: _native.Kernel) -> Callable[..., None]:
+    """Launches the kernel through the dispatcher."""
+    key, names = f"{kernel.name} {next(serial_numbers)}", [name for name, _ in kernel.parameters]
+    kernels[key], operator = kernel, launch_operator(tuple(kind for _, kind in kernel.parameters))
+
+    def launch(*positional: object, **named: object) -> None:
+        rest = [named.pop(name, None) for name in names[len(positional) :]]
+        if named:
+            raise TypeError(f"unknown or repeated arguments {list(named)}; the parameters are {names}")
+        operator(key, *positional, *rest)
+
+    return launch
