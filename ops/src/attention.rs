@@ -1,8 +1,12 @@
 //! Dense attention, and the checks that every kind of attention makes.
 
 use crate::check::{self, ensure};
+use crate::dense::Visibility;
 use crate::operator::check_outputs;
-use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
+use crate::precision::Values;
+use crate::quantized::{Quantized, Sizes};
+use crate::scratch::Scratch;
+use crate::{Error, Launcher, Operator, Output, Outputs, Precision, StockKernel};
 use warploom_runtime::{Element, TensorView};
 
 /// The largest head size of queries, keys and values.
@@ -10,7 +14,7 @@ pub const MAX_HEAD_SIZE: usize = 256;
 
 /// `o = softmax(scale · q · kᵀ + attn_mask) · v`. A query that sees no key gives zeros, and an `lse` of -inf.
 ///
-/// The outputs are `o`, `[B, H, Sq, Dv]` of the type of `q`, and then `lse` if it is asked for.
+/// The outputs are `o`, `[B, H, Sq, Dv]` of the type of `q`, then `lse` if it is asked for, and scratch if it quantizes.
 #[derive(Clone, Copy, Debug)]
 pub struct Attention<'a> {
     /// `[B, H, Sq, D]`, f16 or bf16.
@@ -27,24 +31,49 @@ pub struct Attention<'a> {
     pub scale: Option<f32>,
     /// Also write each query's `ln Σ exp(score)`, as f32 `[B, H, Sq]`.
     pub return_lse: bool,
+    pub precision: Precision,
 }
 
 /// Attention of every query to every key.
 pub fn attention<'a>(q: TensorView<'a>, k: TensorView<'a>, v: TensorView<'a>) -> Attention<'a> {
-    Attention { q, k, v, attn_mask: None, is_causal: false, scale: None, return_lse: false }
+    Attention {
+        q,
+        k,
+        v,
+        attn_mask: None,
+        is_causal: false,
+        scale: None,
+        return_lse: false,
+        precision: Precision::Exact,
+    }
 }
 
 impl<'a> Attention<'a> {
-    /// The outputs, the scale, and the mask in the shape of the scores.
-    fn check(&self) -> Result<(Outputs, f32, Option<TensorView<'a>>), Error> {
-        let Heads { scores, o, scale } = Heads::check(&self.q, &self.k, &self.v, self.scale)?;
-        let lse = self.return_lse.then(|| Output::new("lse", Element::F32, scores.into_iter().take(3)));
+    /// The outputs, the sizes, the scale, and the mask in the shape of the scores.
+    fn check(&self) -> Result<(Outputs, Sizes, f32, Option<TensorView<'a>>), Error> {
+        let Heads { sizes, o, scale } = Heads::check(&self.q, &self.k, &self.v, self.scale)?;
+        let lse = self.return_lse.then(|| Output::new("lse", Element::F32, sizes.scores().into_iter().take(3)));
         let mask = self.attn_mask.map(|mask| {
             ensure!(!self.is_causal, "attn_mask", "cannot be given with `is_causal`; make the mask itself causal");
-            check::element("attn_mask", &mask, &[Element::Bool, self.q.element(), Element::F32], "")?;
-            check::broadcast("attn_mask", mask, &scores, "which is [batch, heads, queries, keys]")
+            check_mask(mask, &[Element::Bool, self.q.element(), Element::F32], sizes)
         });
-        Ok(([o].into_iter().chain(lse).collect(), scale, mask.transpose()?))
+        let mask = mask.transpose()?;
+        let scratch = self.values(sizes).map(|values| Scratch::measure(|scratch| self.parts(scratch, sizes, values)));
+        Ok(([o].into_iter().chain(lse).chain(scratch.transpose()?).collect(), sizes, scale, mask))
+    }
+
+    fn values(&self, sizes: Sizes) -> Option<Values> {
+        self.precision.values(sizes.padded_size() <= 128 && self.attn_mask.is_none()).filter(|_| !sizes.any_is_zero())
+    }
+
+    fn parts(
+        &self,
+        scratch: &mut Scratch,
+        sizes: Sizes,
+        values: Values,
+    ) -> Result<(Quantized<'a>, Visibility<'a>), Error> {
+        let operands = Quantized::take(scratch, sizes, values, self.return_lse)?;
+        Ok((operands, Visibility::new(scratch, sizes, self.attn_mask, self.is_causal)?))
     }
 }
 
@@ -54,28 +83,50 @@ impl Operator for Attention<'_> {
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-        let (wanted, scale, mask) = self.check()?;
+        let (wanted, sizes, scale, mask) = self.check()?;
         check_outputs(&wanted, outputs)?;
         if outputs.iter().all(TensorView::is_empty) {
             return Ok(());
         }
-        let (q, k, v) = (self.q.into(), self.k.into(), self.v.into());
-        let (o, lse) = (outputs[0].into(), outputs.get(1).copied().into());
-        Ok(launch(StockKernel::Attention, &[q, k, v, mask.into(), scale.into(), self.is_causal.into(), o, lse])?)
+        let (inputs, o, lse) = ([self.q, self.k, self.v], outputs[0], self.return_lse.then(|| outputs[1]));
+        if let Some(values) = self.values(sizes).filter(|values| values.can_read(&self.v)) {
+            let mut scratch = Scratch::of(outputs, inputs.into_iter().chain(mask))?;
+            let (operands, visibility) = self.parts(&mut scratch, sizes, values)?;
+            operands.quantize(inputs, scale, launch)?;
+            return visibility.attend(&operands, Some(self.v), (o, lse), launch);
+        }
+        let [q, k, v] = inputs.map(Into::into);
+        let arguments = [q, k, v, mask.into(), scale.into(), self.is_causal.into(), o.into(), lse.into()];
+        Ok(launch(StockKernel::Attention, &arguments)?)
     }
+}
+
+/// Gives the mask in the shape of the scores.
+pub(crate) fn check_mask<'a>(mask: TensorView<'a>, types: &[Element], sizes: Sizes) -> Result<TensorView<'a>, Error> {
+    check::element("attn_mask", &mask, types, "")?;
+    check::broadcast("attn_mask", mask, &sizes.scores(), "which is [batch, heads, queries, keys]")
 }
 
 /// What follows from queries, keys and values that fit one another.
 pub(crate) struct Heads {
-    /// Batch, heads, queries and keys.
-    pub scores: [usize; 4],
+    pub sizes: Sizes,
     pub o: Output,
     pub scale: f32,
 }
 
 impl Heads {
     pub fn check(q: &TensorView, k: &TensorView, v: &TensorView, scale: Option<f32>) -> Result<Self, Error> {
-        check::element("q", q, &[Element::F16, Element::Bf16], "")?;
+        Self::check_as(&[Element::F16, Element::Bf16], q, k, v, scale)
+    }
+
+    pub fn check_as(
+        types: &[Element],
+        q: &TensorView,
+        k: &TensorView,
+        v: &TensorView,
+        scale: Option<f32>,
+    ) -> Result<Self, Error> {
+        check::element("q", q, types, "")?;
         let sizes = |name, view| {
             check::element(name, view, &[q.element()], ", as `q` is")?;
             let sizes @ [.., size] = check::sizes(name, view, ["batch", "heads", "tokens", "head size"])?;
@@ -102,6 +153,6 @@ impl Heads {
         let scale = scale.unwrap_or_else(|| (size.max(1) as f64).sqrt().recip() as f32);
         ensure!(scale.is_finite(), "scale", "is {scale}, but must be finite; leave it out for 1/√(head size)");
         let o = Output::new("o", q.element(), [batch, heads, queries, value_size]);
-        Ok(Self { scores: [batch, heads, queries, keys], o, scale })
+        Ok(Self { sizes: Sizes { batch, heads, key_heads, queries, keys, size, value_size }, o, scale })
     }
 }

@@ -3,14 +3,17 @@
 use crate::attention::Heads;
 use crate::check::{self, ensure};
 use crate::operator::check_outputs;
-use crate::{Error, Launcher, Operator, Outputs, StockKernel};
+use crate::precision::Values;
+use crate::quantized::{Quantized, Sizes};
+use crate::scratch::Scratch;
+use crate::{Error, Launcher, Operator, Outputs, Precision, StockKernel};
 use warploom_runtime::{Element, TensorView};
 
 const BLOCK_SIZES: [usize; 2] = [64, 128];
 
 /// As [`Attention`](crate::Attention), where each block of queries sees only the blocks of keys on its list.
 ///
-/// The output is `o`, `[B, H, Sq, Dv]` of the type of `q`.
+/// The outputs are `o`, `[B, H, Sq, Dv]` of the type of `q`, and scratch if it quantizes.
 #[derive(Clone, Copy, Debug)]
 pub struct BlockSparseAttention<'a> {
     pub q: TensorView<'a>,
@@ -25,6 +28,7 @@ pub struct BlockSparseAttention<'a> {
     pub block_size: (usize, usize),
     /// `1 / √D` by default.
     pub scale: Option<f32>,
+    pub precision: Precision,
 }
 
 /// Attention over blocks of 64 queries and 64 keys.
@@ -35,7 +39,16 @@ pub fn block_sparse_attention<'a>(
     block_indices: TensorView<'a>,
     block_counts: TensorView<'a>,
 ) -> BlockSparseAttention<'a> {
-    BlockSparseAttention { q, k, v, block_indices, block_counts, block_size: (64, 64), scale: None }
+    BlockSparseAttention {
+        q,
+        k,
+        v,
+        block_indices,
+        block_counts,
+        block_size: (64, 64),
+        scale: None,
+        precision: Precision::Exact,
+    }
 }
 
 impl<'a> BlockSparseAttention<'a> {
@@ -45,7 +58,7 @@ impl<'a> BlockSparseAttention<'a> {
         let size @ (rows, columns) = self.block_size;
         let is_supported = BLOCK_SIZES.contains(&rows) && BLOCK_SIZES.contains(&columns);
         ensure!(is_supported, "block_size", "is {size:?}, but each side must be {}", check::either(&BLOCK_SIZES));
-        let [batch, heads, queries, _] = checked.scores;
+        let [batch, heads, queries, _] = checked.sizes.scores();
         let lists = queries.div_ceil(rows);
         // Broadcasting along the query blocks would hide lists that were made for another block size.
         let for_all_heads = |name, view: TensorView<'a>, shape: &[usize], axes| {
@@ -66,22 +79,41 @@ impl<'a> BlockSparseAttention<'a> {
             for_all_heads("block_counts", self.block_counts, &shape[..3], "which is [batch, heads, query blocks]")?;
         Ok((checked, indices, counts))
     }
+
+    fn values(&self, sizes: Sizes) -> Option<Values> {
+        self.precision.values(sizes.padded_size() == 128).filter(|_| !sizes.any_is_zero())
+    }
+
+    fn outputs_for(&self, Heads { sizes, o, .. }: &Heads) -> Result<Outputs, Error> {
+        let measure = |values| Scratch::measure(|scratch| Quantized::take(scratch, *sizes, values, false));
+        Ok([o.clone()].into_iter().chain(self.values(*sizes).map(measure).transpose()?).collect())
+    }
 }
 
 impl Operator for BlockSparseAttention<'_> {
     fn outputs(&self) -> Result<Outputs, Error> {
-        Ok(Outputs::from_iter([self.check()?.0.o]))
+        self.outputs_for(&self.check()?.0)
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-        let (Heads { o, scale, .. }, indices, counts) = self.check()?;
-        check_outputs(&[o], outputs)?;
-        if outputs[0].is_empty() {
+        let (heads @ Heads { sizes, scale, .. }, indices, counts) = &self.check()?;
+        check_outputs(&self.outputs_for(heads)?, outputs)?;
+        let (inputs, o) = ([self.q, self.k, self.v], outputs[0]);
+        if o.is_empty() {
             return Ok(());
         }
-        let (q, k, v, o) = (self.q.into(), self.k.into(), self.v.into(), outputs[0].into());
         let (rows, columns) = ((self.block_size.0 as u32).into(), (self.block_size.1 as u32).into());
-        let arguments = [q, k, v, indices.into(), counts.into(), scale.into(), rows, columns, o];
+        let lists = [*indices, *counts];
+        let [indices, counts] = lists.map(Into::into);
+        if let Some(values) = self.values(*sizes).filter(|values| values.can_read(&self.v)) {
+            let mut scratch = Scratch::of(outputs, inputs.into_iter().chain(lists))?;
+            let operands = Quantized::take(&mut scratch, *sizes, values, false)?;
+            operands.quantize(inputs, *scale, launch)?;
+            let rest = [indices, counts, rows, columns];
+            return operands.attend(StockKernel::Int8BlockSparseAttention, Some(self.v), (o, None), &rest, launch);
+        }
+        let [q, k, v] = inputs.map(Into::into);
+        let arguments = [q, k, v, indices, counts, (*scale).into(), rows, columns, o.into()];
         Ok(launch(StockKernel::BlockSparseAttention, &arguments)?)
     }
 }

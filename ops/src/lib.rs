@@ -7,18 +7,30 @@ mod attention;
 mod available;
 mod block_sparse;
 mod check;
+mod dense;
+mod int8;
 mod kernels;
 mod linear;
 mod operator;
+mod precision;
+mod quantized;
 mod rows;
+mod scratch;
+mod temporal;
 pub mod tuning;
 
 pub use attention::{Attention, MAX_HEAD_SIZE, attention};
 pub use available::OPERATOR_NAMES;
 pub use block_sparse::{BlockSparseAttention, block_sparse_attention};
+pub use int8::{
+    Int8Attention, Int8AttentionFromPrequantized, PrequantizeInt8Attention, int8_attention,
+    int8_attention_from_prequantized, prequantize_int8_attention,
+};
 pub use kernels::{StockKernel, bundles};
 pub use linear::{Activation, Linear, linear};
 pub use operator::{Launcher, Operator, Operators, Output, Outputs};
+pub use precision::Precision;
+pub use temporal::{TemporalInt8Attention, TemporalPolicy, temporal_int8_attention};
 pub use warploom_runtime as runtime;
 
 #[derive(Debug, thiserror::Error)]

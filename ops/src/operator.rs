@@ -10,6 +10,11 @@ pub trait Operator {
     /// Checks the call, and says what it writes. Only types and shapes count, so the views may have any address.
     fn outputs(&self) -> Result<Outputs, Error>;
 
+    /// The size of the scratch among the outputs, or 0 if the call needs none.
+    fn scratch_bytes(&self) -> Result<usize, Error> {
+        Ok(self.outputs()?.iter().find(|output| output.is_scratch()).map_or(0, |scratch| scratch.shape[0]))
+    }
+
     /// Checks the call, and then hands each of its launches in turn to `launch`.
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error>;
 }
@@ -17,9 +22,9 @@ pub trait Operator {
 /// Takes a kernel and its arguments.
 pub type Launcher<'a> = &'a mut dyn FnMut(StockKernel, &[Value]) -> Result<(), runtime::Error>;
 
-pub type Outputs = ArrayVec<Output, 2>;
+pub type Outputs = ArrayVec<Output, 8>;
 
-/// A tensor for the caller to allocate. It may have any strides.
+/// A tensor for the caller to allocate. It may have any strides, unless it is the scratch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Output {
     pub name: &'static str,
@@ -28,6 +33,13 @@ pub struct Output {
 }
 
 impl Output {
+    pub(crate) const SCRATCH: &str = "scratch";
+
+    /// Scratch comes last. It is contiguous bytes from a multiple of 16, which the call needs only until it has run.
+    pub fn is_scratch(&self) -> bool {
+        self.name == Self::SCRATCH
+    }
+
     pub(crate) fn new(name: &'static str, element: Element, shape: impl IntoIterator<Item = usize>) -> Self {
         Self { name, element, shape: shape.into_iter().collect() }
     }

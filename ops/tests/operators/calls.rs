@@ -253,6 +253,6 @@ fn operators_are_available_where_they_have_code() {
             assert!(elsewhere.check_available(name).unwrap_err().to_string().contains("sm0 was asked for"));
         }
         let error = rig.operators.check_available("conv").unwrap_err().to_string();
-        assert_eq!(error, "`operator` is \"conv\", but must be linear, attention or block_sparse_attention");
+        assert!(error.starts_with("`operator` is \"conv\", but must be linear, attention, block_sparse_attention"));
     });
 }

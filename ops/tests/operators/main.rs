@@ -2,16 +2,20 @@
 //!
 //! `WARPLOOM_DEVICE`, such as `cuda:0` or `sim:sm90`, narrows the tests to one device.
 
+mod approximate;
 mod memory;
 mod reference;
 mod rig;
+mod vectors;
 mod watched;
 
 mod attention;
 mod block_sparse;
 mod calls;
 mod linear;
+mod low_bit;
 mod real_sizes;
 mod streams;
+mod temporal;
 mod tuning;
 mod variants;
