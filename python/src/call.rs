@@ -111,6 +111,8 @@ impl<'a, 'py> Call<'a, 'py> {
                 })
                 .map_err(error::from_operator)
         })?;
+        // PyTorch's allocator hands the scratch out again only to later work on this stream.
+        tensors.truncate(outputs.iter().filter(|output| !output.is_scratch()).count());
         Ok(if tensors.len() == 1 { tensors.remove(0) } else { PyTuple::new(py, tensors)?.into_any() })
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     site::{Place, Site},
     torch::Torch,
 };
-use pyo3::{exceptions::PyValueError, prelude::*};
+use pyo3::prelude::*;
 use warploom_ops::{Attention, BlockSparseAttention, Linear};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -55,11 +55,11 @@ macro_rules! attention {
             scale: Option<f32>,
             precision: &str,
         ) -> PyResult<Object<'py>> {
-            check_precision(precision)?;
+            let precision = precision.parse().map_err(error::from_operator)?;
             let mut call = Call::new(q.py());
             let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
             let attn_mask = call.optional("attn_mask", attn_mask)?;
-            call.run(Attention { q, k, v, attn_mask, is_causal, scale, return_lse: $return_lse })
+            call.run(Attention { q, k, v, attn_mask, is_causal, scale, return_lse: $return_lse, precision })
         }
     };
 }
@@ -78,19 +78,13 @@ pub fn block_sparse_attention<'py>(
     scale: Option<f32>,
     precision: &str,
 ) -> PyResult<Object<'py>> {
-    check_precision(precision)?;
+    let precision = precision.parse().map_err(error::from_operator)?;
     let mut call = Call::new(q.py());
     let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
     let block_indices = call.input("block_indices", block_indices)?;
     let block_counts = call.input("block_counts", block_counts)?;
-    call.run(BlockSparseAttention { q, k, v, block_indices, block_counts, block_size: block_size.into(), scale })
-}
-
-fn check_precision(precision: &str) -> PyResult<()> {
-    match precision {
-        "exact" => Ok(()),
-        _ => Err(PyValueError::new_err(format!("`precision` is {precision:?}, but must be \"exact\""))),
-    }
+    let block_size = block_size.into();
+    call.run(BlockSparseAttention { q, k, v, block_indices, block_counts, block_size, scale, precision })
 }
 
 /// Raises what a call would on this GPU, or with `None` on CPU tensors.

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Activation = Literal["gelu_tanh", "gelu", "silu", "relu", "swiglu"]
-Precision = Literal["exact"]
+Precision = Literal["exact", "int8", "int8-fp16", "int8-fp8", "nvfp4"]
 
 
 def linear(
@@ -87,7 +87,8 @@ def attention(
         attn_mask: Broadcasts to `[B, H, Sq, Sk]`. A bool is true where a key is visible, and a float is added.
         is_causal: Query `i` sees the keys up to `i`.
         scale: `D ** -0.5` by default.
-        precision: Products take the type of `q` and are summed in f32.
+        precision: `"exact"` multiplies in the type of `q`. `"int8"` quantizes queries, keys, weights and values,
+            `"int8-fp16"` only the first two, and `"int8-fp8"` the last two to e4m3. `"nvfp4"` runs as `"int8"`.
         return_lse: Also return each query's log-sum-exp of its scores, as float32 `[B, H, Sq]`.
     """
     name = "attention_with_lse" if return_lse else "attention"
