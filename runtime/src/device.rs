@@ -8,6 +8,11 @@ use std::{ffi::c_void, fmt, ptr, time::Duration};
 pub trait Device: Send + Sync {
     fn description(&self) -> &Description;
 
+    /// The `CUcontext` that it works in, if it is a GPU.
+    fn cuda_context(&self) -> Option<usize> {
+        None
+    }
+
     /// Gives the address of uninitialised memory, aligned to 256. `bytes` is not 0.
     fn allocate(&self, bytes: usize) -> Result<u64, DeviceError>;
 
@@ -26,6 +31,12 @@ pub trait Device: Send + Sync {
     /// Loads a module and finds an entry in it. The function lasts as long as the device, and may be launched with any
     /// amount of dynamic shared memory that a block can have.
     fn load(&self, ptx: &str, entry: &str) -> Result<Function, DeviceError>;
+
+    /// As [`Device::load`], from what ptxas made of the module. `None` if the device cannot take it, as when the driver
+    /// is older than that ptxas.
+    fn load_cubin(&self, _cubin: &[u8], _entry: &str) -> Option<Function> {
+        None
+    }
 
     fn encode_tensor_map(&self, request: &TensorMapRequest) -> Result<TensorMap, DeviceError>;
 

@@ -43,4 +43,8 @@ pub enum CallError {
     Overlap { written: String, other: String },
     #[error("`{0}` is written, but its strides may reach an element twice; give it a contiguous layout")]
     SelfOverlap(String),
+    #[error("{0} belongs to another device or context than the one that the kernel was loaded on")]
+    OtherDevice(String),
+    #[error("`{0}` is a cudarc slice, whose uses cudarc orders by stream; launch on a cudarc stream")]
+    NeedsCudarcStream(String),
 }

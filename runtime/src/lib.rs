@@ -10,6 +10,7 @@ mod overlap;
 mod tensor;
 mod timing;
 pub mod tuning;
+pub mod typed;
 mod value;
 mod view;
 

@@ -162,6 +162,10 @@ impl TensorView<'_> {
         Self::from_raw(self.address, self.element, shape, &strides[..rank])
     }
 
+    pub(crate) fn offset_by(self, bytes: u64) -> Self {
+        Self { address: self.address + bytes, ..self }
+    }
+
     /// The size and stride of each axis.
     pub(crate) fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, i64)> {
         self.shape().iter().copied().zip(self.strides().iter().copied())

@@ -16,6 +16,7 @@ const PRETTY_DEPTH: usize = 7;
 
 impl Bundle {
     /// Creates the folder if need be. A bundle that was there is replaced; other files are left alone.
+    /// Cubins are not written, as they would override edits to the PTX.
     pub fn write_dir(&self, folder: impl AsRef<Path>) -> Result<(), BundleError> {
         let folder = folder.as_ref();
         let previous = read_manifest(folder).ok();

@@ -23,13 +23,15 @@ pub struct Bundle(Arc<Contents>);
 
 struct Contents {
     manifest: Manifest,
-    modules: BTreeMap<String, Module>,
-    /// What [`Module::Compressed`] points into.
+    modules: BTreeMap<String, Part<String>>,
+    /// What ptxas made of some or all of the modules.
+    cubins: BTreeMap<String, Part<Vec<u8>>>,
+    /// What [`Part::Compressed`] points into.
     packed: Cow<'static, [u8]>,
 }
 
-enum Module {
-    Text(String),
+enum Part<T> {
+    Plain(T),
     Compressed(Range<usize>),
 }
 
@@ -56,8 +58,18 @@ pub enum BundleError {
 impl Bundle {
     /// `modules` holds the PTX under each name that the manifest uses.
     pub fn new(manifest: Manifest, modules: BTreeMap<String, String>) -> Self {
-        let modules = modules.into_iter().map(|(name, ptx)| (name, Module::Text(ptx))).collect();
-        Self(Arc::new(Contents { manifest, modules, packed: Cow::Borrowed(&[]) }))
+        Self::with_cubins(manifest, modules, BTreeMap::new())
+    }
+
+    /// As [`Bundle::new`], with assembled code that a GPU loads in place of the module of the same name where it can.
+    pub fn with_cubins(
+        manifest: Manifest,
+        modules: BTreeMap<String, String>,
+        cubins: BTreeMap<String, Vec<u8>>,
+    ) -> Self {
+        let modules = modules.into_iter().map(|(name, ptx)| (name, Part::Plain(ptx))).collect();
+        let cubins = cubins.into_iter().map(|(name, cubin)| (name, Part::Plain(cubin))).collect();
+        Self(Arc::new(Contents { manifest, modules, cubins, packed: Cow::Borrowed(&[]) }))
     }
 
     pub fn manifest(&self) -> &Manifest {
@@ -71,10 +83,25 @@ impl Bundle {
     /// The text of a module, decompressed if need be.
     pub fn ptx(&self, module: &str) -> Result<Cow<'_, str>, BundleError> {
         match self.0.modules.get(module) {
-            Some(Module::Text(ptx)) => Ok(ptx.into()),
-            Some(Module::Compressed(range)) => Ok(packed::decompress(&self.0.packed[range.clone()], module)?.into()),
+            Some(Part::Plain(ptx)) => Ok(ptx.into()),
+            Some(Part::Compressed(range)) => {
+                Ok(String::from_utf8(self.decompress(range, module)?).map_err(malformed)?.into())
+            }
             None => Err(BundleError::Malformed(format!("it has no module `{module}`"))),
         }
+    }
+
+    /// The assembled code of a module, if the bundle has it.
+    pub fn cubin(&self, module: &str) -> Result<Option<Cow<'_, [u8]>>, BundleError> {
+        Ok(match self.0.cubins.get(module) {
+            Some(Part::Plain(cubin)) => Some(cubin.into()),
+            Some(Part::Compressed(range)) => Some(self.decompress(range, module)?.into()),
+            None => None,
+        })
+    }
+
+    fn decompress(&self, range: &Range<usize>, module: &str) -> Result<Vec<u8>, BundleError> {
+        packed::decompress(&self.0.packed[range.clone()], module)
     }
 
     /// Readies a kernel for launches on a device. Its variants are loaded on first use, so keep the result.

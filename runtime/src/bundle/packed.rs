@@ -1,11 +1,11 @@
 //! A bundle as one file.
 //!
-//! After the header come parts, each a length and a zstd frame: first the manifest with the names of the modules, as
-//! RON, then the modules in that order. Numbers are little-endian.
+//! After the header come parts, each a length and a zstd frame: first the manifest with the names of the modules and of
+//! the cubins, as RON, then the modules and the cubins in that order. Numbers are little-endian.
 
-use super::{Bundle, BundleError, Contents, MAX_TEXT_BYTES, Module, check_size, check_version, malformed, ron};
+use super::{Bundle, BundleError, Contents, MAX_TEXT_BYTES, Part, check_size, check_version, malformed, ron};
 use crate::manifest::Manifest;
-use std::{borrow::Cow, io::Read, ops::Range, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, io::Read, ops::Range, sync::Arc};
 
 const MAGIC: &[u8; 8] = b"WARPLOOM";
 /// The magic, the format version, the length of the file, and the BLAKE3 hash of all that follows.
@@ -16,11 +16,15 @@ const COMPRESSION_LEVEL: i32 = 7;
 impl Bundle {
     /// Equal bundles give equal bytes.
     pub fn to_bytes(&self) -> Result<Vec<u8>, BundleError> {
-        let index = (self.manifest(), self.module_names().collect::<Vec<_>>());
+        let index =
+            (self.manifest(), self.module_names().collect::<Vec<_>>(), self.0.cubins.keys().collect::<Vec<_>>());
         let mut body = Vec::new();
-        append_part(&mut body, &ron().to_string(&index).map_err(malformed)?, "the manifest")?;
+        append_part(&mut body, ron().to_string(&index).map_err(malformed)?.as_bytes(), "the manifest")?;
         for name in self.module_names() {
-            append_part(&mut body, &self.ptx(name)?, name)?;
+            append_part(&mut body, self.ptx(name)?.as_bytes(), name)?;
+        }
+        for name in self.0.cubins.keys() {
+            append_part(&mut body, &self.cubin(name)?.unwrap_or_default(), name)?;
         }
         let length = (HEADER_BYTES + body.len()) as u64;
         check_size("the bundle", length, MAX_FILE_BYTES)?;
@@ -34,10 +38,10 @@ impl Bundle {
         check_header(&packed)?;
         let mut position = HEADER_BYTES;
         let index = decompress(&packed[next_part(&packed, &mut position)?], "the manifest")?;
-        let (manifest, names): (Manifest, Vec<String>) = ron().from_str(&index).map_err(malformed)?;
-        let modules = names.into_iter().map(|name| Ok((name, Module::Compressed(next_part(&packed, &mut position)?))));
-        let modules = modules.collect::<Result<_, BundleError>>()?;
-        Ok(Self(Arc::new(Contents { manifest, modules, packed })))
+        let (manifest, modules, cubins): (Manifest, _, _) = ron().from_bytes(&index).map_err(malformed)?;
+        let modules = named_parts(modules, &packed, &mut position)?;
+        let cubins = named_parts(cubins, &packed, &mut position)?;
+        Ok(Self(Arc::new(Contents { manifest, modules, cubins, packed })))
     }
 }
 
@@ -54,12 +58,20 @@ fn check_header(file: &[u8]) -> Result<(), BundleError> {
     if found == length && blake3::hash(body) == *checksum { Ok(()) } else { Err(BundleError::Checksum) }
 }
 
-fn append_part(body: &mut Vec<u8>, text: &str, what: &str) -> Result<(), BundleError> {
-    check_size(what, text.len() as u64, MAX_TEXT_BYTES)?;
-    let frame = zstd::bulk::compress(text.as_bytes(), COMPRESSION_LEVEL).map_err(malformed)?;
+fn append_part(body: &mut Vec<u8>, bytes: &[u8], what: &str) -> Result<(), BundleError> {
+    check_size(what, bytes.len() as u64, MAX_TEXT_BYTES)?;
+    let frame = zstd::bulk::compress(bytes, COMPRESSION_LEVEL).map_err(malformed)?;
     body.extend((frame.len() as u32).to_le_bytes());
     body.extend(frame);
     Ok(())
+}
+
+fn named_parts<T>(
+    names: Vec<String>,
+    file: &[u8],
+    position: &mut usize,
+) -> Result<BTreeMap<String, Part<T>>, BundleError> {
+    names.into_iter().map(|name| Ok((name, Part::Compressed(next_part(file, position)?)))).collect()
 }
 
 fn next_part(file: &[u8], position: &mut usize) -> Result<Range<usize>, BundleError> {
@@ -71,10 +83,10 @@ fn next_part(file: &[u8], position: &mut usize) -> Result<Range<usize>, BundleEr
     Ok(start..*position)
 }
 
-pub(super) fn decompress(frame: &[u8], what: &str) -> Result<String, BundleError> {
-    let mut text = String::new();
+pub(super) fn decompress(frame: &[u8], what: &str) -> Result<Vec<u8>, BundleError> {
+    let mut bytes = Vec::new();
     let decoder = zstd::Decoder::with_buffer(frame).map_err(malformed)?;
-    decoder.take(MAX_TEXT_BYTES + 1).read_to_string(&mut text).map_err(malformed)?;
-    check_size(what, text.len() as u64, MAX_TEXT_BYTES)?;
-    Ok(text)
+    decoder.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).map_err(malformed)?;
+    check_size(what, bytes.len() as u64, MAX_TEXT_BYTES)?;
+    Ok(bytes)
 }

@@ -46,6 +46,10 @@ impl Context {
         Ok(Self { raw, retained: None })
     }
 
+    pub(super) fn raw(&self) -> sys::CUcontext {
+        self.raw
+    }
+
     pub(super) fn enter(&self) -> Result<Current, DeviceError> {
         // SAFETY: this type's invariant.
         unsafe { Current::enter(self.raw) }

@@ -13,7 +13,7 @@ use driver::call;
 use std::{
     cell::Cell,
     collections::HashMap,
-    ffi::c_void,
+    ffi::{CString, c_void},
     ptr,
     sync::{Arc, Mutex},
     time::Duration,
@@ -30,7 +30,7 @@ thread_local! {
 pub struct Cuda {
     context: Context,
     description: Description,
-    /// Each `CUmodule`, by the hash of its PTX.
+    /// Each `CUmodule`, by the hash of its PTX or cubin.
     modules: Mutex<HashMap<blake3::Hash, Arc<Mutex<Option<usize>>>>>,
 }
 
@@ -57,6 +57,18 @@ impl Cuda {
     fn within(context: Context) -> Result<Self, DeviceError> {
         Ok(Self { description: context.describe()?, context, modules: Mutex::default() })
     }
+
+    fn load_image(&self, image: &[u8], entry: &str) -> Result<Function, DeviceError> {
+        let current = self.context.enter()?;
+        // Assembling is slow, so only threads that want the same module wait for each other.
+        let slot = lock(&self.modules).entry(blake3::hash(image)).or_default().clone();
+        let module = match &mut *lock(&slot) {
+            Some(module) => *module,
+            empty => *empty.insert(module::load(&current, image, entry)? as usize),
+        };
+        // SAFETY: the module was loaded in this context, which is current.
+        unsafe { module::function(module as sys::CUmodule, entry, self.description.shared_bytes_per_block) }
+    }
 }
 
 // SAFETY, for every block below: `enter` makes the live context current, and each host pointer refers to a local or an
@@ -64,6 +76,10 @@ impl Cuda {
 impl Device for Cuda {
     fn description(&self) -> &Description {
         &self.description
+    }
+
+    fn cuda_context(&self) -> Option<usize> {
+        Some(self.context.raw() as usize)
     }
 
     fn allocate(&self, bytes: usize) -> Result<u64, DeviceError> {
@@ -98,15 +114,12 @@ impl Device for Cuda {
     }
 
     fn load(&self, ptx: &str, entry: &str) -> Result<Function, DeviceError> {
-        let current = self.context.enter()?;
-        let hash = blake3::hash(ptx.as_bytes());
-        // Assembling is slow, so only threads that want the same module wait for each other.
-        let slot = lock(&self.modules).entry(hash).or_default().clone();
-        let module = match &mut *lock(&slot) {
-            Some(module) => *module,
-            empty => *empty.insert(module::assemble(&current, ptx, entry)? as usize),
-        };
-        unsafe { module::function(module as sys::CUmodule, entry, self.description.shared_bytes_per_block) }
+        let text = CString::new(ptx).map_err(|error| module::cannot_load(entry, error))?;
+        self.load_image(text.as_bytes_with_nul(), entry)
+    }
+
+    fn load_cubin(&self, cubin: &[u8], entry: &str) -> Option<Function> {
+        self.load_image(cubin, entry).ok()
     }
 
     fn encode_tensor_map(&self, request: &TensorMapRequest) -> Result<TensorMap, DeviceError> {

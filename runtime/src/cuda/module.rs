@@ -1,4 +1,4 @@
-//! Loads PTX, and asks the driver about its entries.
+//! Loads modules, and asks the driver about its entries.
 
 use super::driver::{Current, call};
 use crate::device::{BlockShape, DeviceError, Function};
@@ -10,17 +10,16 @@ use std::{
 
 const LOG_BYTES: usize = 16 << 10;
 
-/// Has the driver assemble a module. `entry` only names it in an error.
-pub(super) fn assemble(_: &Current, ptx: &str, entry: &str) -> Result<sys::CUmodule, DeviceError> {
-    let text = CString::new(ptx).map_err(|error| cannot_load(entry, error))?;
+/// `image` is a cubin, or PTX and a NUL. `entry` only names it in an error.
+pub(super) fn load(_: &Current, image: &[u8], entry: &str) -> Result<sys::CUmodule, DeviceError> {
     let mut log = vec![0u8; LOG_BYTES];
     let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     // An option that is a number is passed in place of a pointer.
     let mut values = [log.as_mut_ptr().cast(), (LOG_BYTES - 1) as *mut c_void];
     let (mut module, count) = (ptr::null_mut(), options.len() as u32);
-    // SAFETY: a context is current, the text ends in a NUL, and the log is as long as stated.
+    // SAFETY: a context is current, the image marks its own end, and the log is as long as stated.
     let loaded = unsafe {
-        call!(cuModuleLoadDataEx(&mut module, text.as_ptr().cast(), count, options.as_mut_ptr(), values.as_mut_ptr()))
+        call!(cuModuleLoadDataEx(&mut module, image.as_ptr().cast(), count, options.as_mut_ptr(), values.as_mut_ptr()))
     };
     loaded.map(|()| module).map_err(|error| {
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
@@ -95,6 +94,6 @@ pub(super) unsafe fn resident_blocks(
     Ok(count as u32 * cluster)
 }
 
-fn cannot_load(entry: &str, cause: impl fmt::Display) -> DeviceError {
+pub(super) fn cannot_load(entry: &str, cause: impl fmt::Display) -> DeviceError {
     DeviceError::Load { entry: entry.to_owned(), message: cause.to_string() }
 }

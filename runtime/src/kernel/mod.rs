@@ -239,7 +239,7 @@ impl Kernel {
             return Ok(loaded);
         }
         let variant = self.entries(id).1;
-        let function = self.device.load(&self.bundle.ptx(&variant.module)?, &variant.entry)?;
+        let function = self.load_function(variant)?;
         let block = block_shape(variant);
         let max_blocks = match variant.grid.persistent {
             true => self.device.resident_blocks(function, block)? / block.cluster * block.cluster,
@@ -252,6 +252,17 @@ impl Kernel {
         Ok(*lock(&self.loaded).entry(id).or_insert(Loaded { function, max_blocks }))
     }
 
+    fn load_function(&self, variant: &Variant) -> Result<Function, Error> {
+        // Unlike PTX, assembled code serves one major architecture alone.
+        if variant.target.capability / 10 == self.device.description().capability / 10
+            && let Some(cubin) = self.bundle.cubin(&variant.module)?
+            && let Some(function) = self.device.load_cubin(&cubin, &variant.entry)
+        {
+            return Ok(function);
+        }
+        Ok(self.device.load(&self.bundle.ptx(&variant.module)?, &variant.entry)?)
+    }
+
     pub(crate) fn signature(&self, specialization: usize) -> &Signature {
         &self.manifest().specializations[specialization].signature
     }
@@ -261,7 +272,7 @@ impl Kernel {
         (&specialization.signature, &specialization.variants[id.variant])
     }
 
-    fn refuse(&self, cause: CallError) -> Error {
+    pub(crate) fn refuse(&self, cause: CallError) -> Error {
         Error::Call { kernel: self.manifest().name.clone(), cause }
     }
 }

@@ -2,10 +2,12 @@
 #![cfg(target_os = "linux")]
 
 use crate::{fixture::*, mock};
+use cudarc::driver::{CudaContext, CudaSlice};
 use std::{env, process::Command, sync::Arc, thread};
 use warploom_runtime::{
-    Cuda, Device, DeviceError, Stream,
+    Bundle, Cuda, Device, DeviceError, Error, Kernel, Stream,
     manifest::{Argument, Variant},
+    typed::{AnyStream, Argument as _, Array, Call, View, ViewMut, f16},
 };
 
 const VERSION_VARIABLE: &str = "MOCK_CUDA_VERSION";
@@ -96,4 +98,99 @@ fn a_launch_uses_its_own_context_and_restores_the_callers() {
         "release 1",
     ];
     log.inspect(|log| assert_eq!(**log, expected));
+}
+
+/// A variant whose launches the mock can log.
+fn logged_variant(name: &str, capability: u32) -> Variant {
+    let arguments = vec![Argument::Address(X), Argument::Size(M), Argument::Address(Y)];
+    Variant { arguments, ..variant(name, capability, 1) }
+}
+
+#[test]
+fn a_cubin_is_loaded_where_it_fits_and_the_ptx_elsewhere() {
+    let log = under_mock("a_cubin_is_loaded_where_it_fits_and_the_ptx_elsewhere", 12_000, || {
+        for (capability, cubin) in [(90, "cubin\0"), (80, "cubin\0"), (90, "too new\0")] {
+            let name = format!("sm{capability} text");
+            let (modules, cubins) = ([(name.clone(), name.clone())].into(), [(name.clone(), cubin.into())].into());
+            let bundle = Bundle::with_cubins(manifest(&[variant(&name, capability, 1)]), modules, cubins);
+            let bundle = Bundle::from_bytes(bundle.to_bytes().unwrap()).unwrap();
+            let kernel = bundle.kernel("scale", &(Arc::new(Cuda::open(0).unwrap()) as _)).unwrap();
+            kernel.prepare(&call_with_rows(1)).unwrap();
+        }
+    });
+    let Some(mut log) = log else { return };
+    log.retain(|line| line.starts_with("load"));
+    assert_eq!(log, ["load \"cubin\" in 100", "load \"sm80 text\" in 100", "load \"sm90 text\" in 100"]);
+}
+
+/// What a generated launcher does.
+fn launch_typed<'a>(
+    kernel: &'a Kernel,
+    stream: impl Into<AnyStream<'a>>,
+    x: View<'a, f16>,
+    y: ViewMut<'a, f16>,
+) -> Result<(), Error> {
+    let call = Call::new(kernel, stream.into())?;
+    let nothing = || None::<f32>.bind("", &call);
+    call.launch([x.bind("x", &call)?, nothing()?, y.bind("y", &call)?, nothing()?, nothing()?])
+}
+
+/// Two rows of 64 on a GPU of the mock, far from those of other `slot`s.
+#[allow(unsafe_code)]
+fn cudarc_slice(context: &Arc<CudaContext>, slot: u64) -> CudaSlice<f16> {
+    // SAFETY: the mock never touches device memory.
+    unsafe { context.default_stream().upgrade_device_ptr(slot << 44, 128) }
+}
+
+#[test]
+fn cudarc_slices_are_launched_on_their_stream_in_cudarcs_order() {
+    let log = under_mock("cudarc_slices_are_launched_on_their_stream_in_cudarcs_order", 12_000, || {
+        let context = CudaContext::new(1).unwrap();
+        let (first, second) = (context.default_stream(), context.new_stream().unwrap());
+        let kernel =
+            bundle(&[logged_variant("text", 90)]).kernel("scale", &(Arc::new(Cuda::open(1).unwrap()) as _)).unwrap();
+        let [x, mut y, mut z] = [1, 2, 3].map(|slot| cudarc_slice(&context, slot));
+        let written = ViewMut::new(&mut y, &[2, 64]).unwrap().slice(0, 1..2).unwrap();
+        launch_typed(
+            &kernel,
+            &first,
+            View::new(&x, &[128]).unwrap().slice(0, 0..64).unwrap().reshape(&[1, 64]).unwrap(),
+            written,
+        )
+        .unwrap();
+        launch_typed(&kernel, &second, View::new(&y, &[2, 64]).unwrap(), ViewMut::new(&mut z, &[2, 64]).unwrap())
+            .unwrap();
+    });
+    let Some(log) = log else { return };
+    let place =
+        |line: String| log.iter().position(|own| *own == line).unwrap_or_else(|| panic!("no {line} in {log:#?}"));
+    let places = [
+        format!("launch [1, 1, 1, 128, 1, 1, 0] (1, 1, {}, 0) on 0 in 101", (2u64 << 44) + 128),
+        "9 waits for 1 launches".to_owned(),
+        format!("launch [2, 1, 1, 128, 1, 1, 0] (2, 2, {}, 0) on 9 in 101", 3u64 << 44),
+    ];
+    assert!(places.map(place).is_sorted(), "{log:#?}");
+}
+
+#[test]
+fn typed_views_and_streams_of_another_gpu_are_refused() {
+    let log = under_mock("typed_views_and_streams_of_another_gpu_are_refused", 12_000, || {
+        let [own, other] = [0, 1].map(|gpu| CudaContext::new(gpu).unwrap());
+        let [device, other_device] = [0, 1].map(|gpu| Arc::new(Cuda::open(gpu).unwrap()) as Arc<dyn Device>);
+        let kernel = bundle(&[logged_variant("text", 90)]).kernel("scale", &device).unwrap();
+        let (near, far, mut y) = (cudarc_slice(&own, 1), cudarc_slice(&other, 2), cudarc_slice(&own, 3));
+        let array = Array::zeros(&other_device, &[2, 64], Stream::DEFAULT).unwrap();
+        let (stream, other_stream) = (own.default_stream(), other.default_stream());
+        let view = |slice| View::new(slice, &[2, 64]).unwrap();
+        for (stream, x, expected) in [
+            (AnyStream::from(&other_stream), view(&near), "the stream belongs to another device"),
+            (AnyStream::from(&stream), view(&far), "`x` belongs to another device"),
+            (AnyStream::from(&stream), array.view(), "`x` belongs to another device"),
+            (Stream::DEFAULT.into(), view(&near), "launch on a cudarc stream"),
+        ] {
+            assert_refused(launch_typed(&kernel, stream, x, ViewMut::new(&mut y, &[2, 64]).unwrap()), expected);
+        }
+        assert_refused(View::new(&near, &[3, 64]), "128 elements do not make the shape [3, 64]");
+    });
+    log.inspect(|log| assert!(!log.iter().any(|line| line.starts_with("launch"))));
 }

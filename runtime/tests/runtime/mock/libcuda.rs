@@ -8,6 +8,7 @@ use std::{
     ffi::{CStr, c_char},
 };
 
+const INVALID_IMAGE: u32 = 200;
 const INVALID_CONTEXT: u32 = 201;
 const INVALID_PTX: u32 = 218;
 const CAPTURE_UNSUPPORTED: u32 = 900;
@@ -63,11 +64,12 @@ driver! { false:
     fn cuDeviceGet(gpu: &mut i32, ordinal: i32) { *gpu = ordinal }
     fn cuDeviceGetName(name: &mut [u8; 7], _: i32, gpu: i32) { *name = *[b"Mock 0\0", b"Mock 1\0"][gpu as usize] }
     fn cuDeviceGetAttribute(value: &mut i32, which: i32, _: i32) {
-        *value = match which { 16 => 132, 75 => 9, 76 => 0, 81 => 233_472, 97 => 232_448, _ => return 1 }
+        *value = match which { 16 => 132, 75 => 9, 76 | 115 => 0, 81 => 233_472, 97 => 232_448, _ => return 1 }
     }
     fn cuDevicePrimaryCtxRetain(context: &mut usize, gpu: i32) { *context = 100 + gpu as usize }
     fn cuDevicePrimaryCtxRelease_v2(gpu: i32) { log!("release {gpu}") }
     fn cuCtxGetCurrent(context: &mut usize) { *context = current() }
+    fn cuCtxSetCurrent(context: usize) { CONTEXTS.set(vec![context]) }
     fn cuCtxPushCurrent_v2(context: usize) { CONTEXTS.with_borrow_mut(|stack| stack.push(context)) }
 }
 
@@ -81,6 +83,9 @@ driver! { true:
             let log = b"line 1: syntax error\0";
             unsafe { values[0].copy_from(log.as_ptr(), log.len().min(values[1] as usize)) };
             return INVALID_PTX;
+        }
+        if ptx == c"too new" {
+            return INVALID_IMAGE;
         }
         *module = 7;
         log!("load {ptx:?} in {}", current())
@@ -117,8 +122,11 @@ driver! { true:
     fn cuMemcpyHtoDAsync_v2(_: u64, _: *const u8, _: usize, _: usize) {}
     fn cuMemcpyDtoHAsync_v2(_: *mut u8, _: u64, _: usize, _: usize) {}
     fn cuMemsetD8Async(_: u64, _: u8, _: usize, _: usize) {}
+    fn cuStreamCreate(stream: &mut usize, _: u32) { *stream = 9 }
+    fn cuStreamDestroy_v2(_: usize) {}
+    fn cuStreamWaitEvent(stream: usize, launches: &u32, _: u32) { log!("{stream} waits for {launches} launches") }
     fn cuStreamSynchronize(_: usize) {}
-    fn cuEventCreate(event: &mut Option<Box<u32>>, _: u32) { *event = Some(Box::new(0)) }
+    fn cuEventCreate(event: *mut Box<u32>, _: u32) { unsafe { event.write(Box::new(0)) } }
     fn cuEventRecord(event: &mut u32, _: usize) { *event = LAUNCHES.get() }
     fn cuEventSynchronize(_: &u32) {}
     fn cuEventElapsedTime(milliseconds: &mut f32, start: &u32, end: &u32) { *milliseconds = 2.5 * (end - start) as f32 }
