@@ -13,6 +13,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod embed;
 mod explain;
 mod layout;
 mod llvm;

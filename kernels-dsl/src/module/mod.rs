@@ -69,6 +69,11 @@ impl Module {
         &self.library.paths
     }
 
+    /// The text of every file that was parsed, those of `std` included.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.library.sources.iter().map(|source| source.text.as_str())
+    }
+
     pub fn kernels(&self) -> &[KernelInfo] {
         &self.kernels
     }

@@ -76,6 +76,13 @@ impl Bundle {
         &self.0.manifest
     }
 
+    /// The names of the targets that it has code for, oldest first.
+    pub fn targets(&self) -> Vec<&str> {
+        let specializations = self.manifest().kernels.iter().flat_map(|kernel| &kernel.specializations);
+        let targets = specializations.flat_map(|own| &own.variants).map(|variant| &variant.target);
+        targets.map(|target| (target.capability, &*target.name)).collect::<BTreeMap<_, _>>().into_values().collect()
+    }
+
     pub fn module_names(&self) -> impl Iterator<Item = &str> {
         self.0.modules.keys().map(String::as_str)
     }

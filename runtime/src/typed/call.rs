@@ -2,7 +2,7 @@
 
 use super::{View, ViewMut, view::Memory};
 use crate::{CallError, Device, Error, Kernel, Stream, TensorView, Value};
-use cudarc::driver::{CudaStream, SyncOnDrop};
+use cudarc::driver::{CudaStream, DeviceSlice, SyncOnDrop};
 use std::{ptr, sync::Arc};
 
 /// What a launcher takes as its stream: a [`Stream`], or a reference to one of cudarc's.
@@ -119,7 +119,7 @@ impl<'a, 'view: 'a, T> Argument<'a> for View<'view, T> {
 impl<'a, 'view: 'a, T> Argument<'a> for ViewMut<'view, T> {
     fn bind(self, name: &str, call: &Call<'a>) -> Result<Bound<'a>, Error> {
         let ViewMut { layout, memory } = self;
-        call.bind_view(name, layout, memory, |slice| slice.stream(), |slice, stream| slice.device_ptr_mut(stream))
+        call.bind_view(name, layout, memory, |slice| slice.stream(), |slice, stream| slice.view_ptr_mut(stream))
     }
 }
 

@@ -11,7 +11,7 @@ pub use call::{AnyStream, Argument, Bound, Call};
 pub use element::{E8M0, ElementType};
 pub use float8::{F8E4M3, F8E5M2};
 pub use half::{bf16, f16};
-pub use view::{View, ViewMut};
+pub use view::{View, ViewMut, WritableSlice};
 
 use crate::{Bundle, Error};
 use std::sync::OnceLock;

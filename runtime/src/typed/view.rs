@@ -2,7 +2,7 @@
 
 use super::ElementType;
 use crate::{Device, Element, Error, TensorView};
-use cudarc::driver::{DevicePtr, DevicePtrMut};
+use cudarc::driver::{CudaSlice, CudaViewMut, DevicePtr, DeviceSlice};
 use std::{ops::Range, sync::Arc};
 
 /// A tensor that a kernel reads.
@@ -15,7 +15,7 @@ pub struct View<'a, T> {
 /// A tensor that a kernel writes.
 pub struct ViewMut<'a, T> {
     pub(super) layout: TensorView<'a>,
-    pub(super) memory: Memory<'a, &'a mut dyn DevicePtrMut<T>>,
+    pub(super) memory: Memory<'a, CudaViewMut<'a, T>>,
 }
 
 #[derive(Clone, Copy)]
@@ -26,13 +26,30 @@ pub(super) enum Memory<'a, Slice> {
     Cudarc(Slice),
 }
 
+/// What cudarc lets a kernel write. A `&mut dyn DevicePtrMut` would stop a view's lifetime from being shortened.
+pub trait WritableSlice<T>: DeviceSlice<T> {
+    fn whole(&mut self) -> CudaViewMut<'_, T>;
+}
+
+impl<T> WritableSlice<T> for CudaSlice<T> {
+    fn whole(&mut self) -> CudaViewMut<'_, T> {
+        self.as_view_mut()
+    }
+}
+
+impl<T> WritableSlice<T> for CudaViewMut<'_, T> {
+    fn whole(&mut self) -> CudaViewMut<'_, T> {
+        self.slice_mut(..)
+    }
+}
+
 macro_rules! view_methods {
-    ($view:ident, $slice:ty) => {
+    ($view:ident, $slice:ty, $hold:expr) => {
         impl<'a, T: ElementType> $view<'a, T> {
             /// The whole of a cudarc slice or view, in row-major order.
             pub fn new(slice: $slice, shape: &[usize]) -> Result<Self, Error> {
                 check_length(T::ELEMENT, slice.len(), shape)?;
-                Ok(Self { layout: TensorView::contiguous(0, T::ELEMENT, shape)?, memory: Memory::Cudarc(slice) })
+                Ok(Self { layout: TensorView::contiguous(0, T::ELEMENT, shape)?, memory: Memory::Cudarc($hold(slice)) })
             }
 
             /// A view of any device memory. Strides are in elements, and may be zero or negative.
@@ -72,8 +89,8 @@ macro_rules! rearrangements {
     };
 }
 
-view_methods!(View, &'a impl DevicePtr<T>);
-view_methods!(ViewMut, &'a mut impl DevicePtrMut<T>);
+view_methods!(View, &'a impl DevicePtr<T>, |slice| slice as _);
+view_methods!(ViewMut, &'a mut impl WritableSlice<T>, WritableSlice::whole);
 
 pub(super) fn check_length(element: Element, length: usize, shape: &[usize]) -> Result<(), Error> {
     if element.tensor_bytes(shape) == Some(length * element.bytes()) {
