@@ -63,10 +63,7 @@ impl BuildOptions {
         let specializations = module.kernels().iter().flat_map(|kernel| &kernel.specializations);
         let names: Vec<_> = specializations.flat_map(|own| own.choices.keys()).map(String::as_str).collect();
         let options = Options {
-            targets: match &self.target {
-                Some(names) => Options::for_targets(names)?.targets,
-                None => warploom_compiler::default_targets()?,
-            },
+            targets: targets(self.target.as_deref())?,
             schedules: Schedules::beside(&self.file)?,
             kernel: self.kernel.clone(),
             choices: pairs::to_map("--set", &self.set, &names)?,
@@ -114,4 +111,12 @@ pub fn resolve<'a>(module: &'a Module, options: &CallOptions) -> Result<(&'a Ker
     let call =
         options.resolve(&info.specializations.iter().map(|own| &own.choices).zip(&signatures).collect::<Vec<_>>())?;
     Ok((info, call))
+}
+
+/// What a `--target` option with these names, or its absence, stands for.
+pub fn targets(names: Option<&str>) -> Result<Vec<&'static Target>> {
+    Ok(match names {
+        Some(names) => Options::for_targets(names)?.targets,
+        None => warploom_compiler::default_targets()?,
+    })
 }

@@ -1,39 +1,31 @@
 //! The kernels that the build script compiled.
 
-use std::sync::LazyLock;
 use warploom_runtime::Bundle;
 
+mod generated {
+    warploom_runtime::include_kernels!();
+}
+
+/// Every stock kernel.
+pub fn bundle() -> &'static Bundle {
+    generated::bundle().expect("the build script wrote a sound bundle")
+}
+
 macro_rules! stock_kernels {
-    ($($file:literal as $bundle:ident { $($kernel:ident = $name:literal),+ $(,)? })+) => {
-        $(static $bundle: LazyLock<Bundle> = LazyLock::new(|| {
-            let bytes = include_bytes!(concat!(env!("OUT_DIR"), "/", $file, ".bundle"));
-            Bundle::from_bytes(bytes.as_slice()).expect("the build script wrote a sound bundle")
-        });)+
-
-        /// Every embedded bundle, with the name of its source file less `.tile`.
-        pub fn bundles() -> [(&'static str, &'static Bundle); [$($file),+].len()] {
-            [$(($file, &$bundle)),+]
-        }
-
+    ($($kernel:ident = $name:literal,)+) => {
         /// A kernel that an operator launches.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum StockKernel {
-            $($($kernel,)+)+
+            $($kernel,)+
         }
 
         impl StockKernel {
-            pub const ALL: [Self; [$($($name,)+)+].len()] = [$($(Self::$kernel,)+)+];
+            pub const ALL: [Self; [$($name),+].len()] = [$(Self::$kernel),+];
 
-            /// Its name in its bundle.
+            /// Its name in the [`bundle`].
             pub fn name(self) -> &'static str {
                 match self {
-                    $($(Self::$kernel => $name,)+)+
-                }
-            }
-
-            pub fn bundle(self) -> &'static Bundle {
-                match self {
-                    $($(Self::$kernel)|+ => &$bundle,)+
+                    $(Self::$kernel => $name,)+
                 }
             }
         }
@@ -41,15 +33,16 @@ macro_rules! stock_kernels {
 }
 
 stock_kernels! {
-    "linear" as LINEAR { Linear = "linear", LinearSwiglu = "linear_swiglu" }
-    "attention" as ATTENTION { Attention = "attention", BlockSparseAttention = "block_sparse_attention" }
-    "quantize" as QUANTIZE { Survey = "survey", Quantize = "quantize" }
-    "int8_attention" as INT8_ATTENTION {
-        Int8Attention = "int8_attention",
-        Int8BlockSparseAttention = "int8_block_sparse_attention",
-        Int8MaskedAttention = "int8_masked_attention",
-        Int8KeyMaskedAttention = "int8_key_masked_attention",
-        Int8TemporalAttention = "int8_temporal_attention",
-        ReadKeyMask = "read_key_mask",
-    }
+    Linear = "linear",
+    LinearSwiglu = "linear_swiglu",
+    Attention = "attention",
+    BlockSparseAttention = "block_sparse_attention",
+    Survey = "survey",
+    Quantize = "quantize",
+    Int8Attention = "int8_attention",
+    Int8BlockSparseAttention = "int8_block_sparse_attention",
+    Int8MaskedAttention = "int8_masked_attention",
+    Int8KeyMaskedAttention = "int8_key_masked_attention",
+    Int8TemporalAttention = "int8_temporal_attention",
+    ReadKeyMask = "read_key_mask",
 }

@@ -26,7 +26,7 @@ pub use int8::{
     Int8Attention, Int8AttentionFromPrequantized, PrequantizeInt8Attention, int8_attention,
     int8_attention_from_prequantized, prequantize_int8_attention,
 };
-pub use kernels::{StockKernel, bundles};
+pub use kernels::{StockKernel, bundle};
 pub use linear::{Activation, Linear, linear};
 pub use operator::{Launcher, Operator, Operators, Output, Outputs};
 pub use precision::Precision;

@@ -88,7 +88,7 @@ impl Operators {
         if let Some(ready) = slot.get() {
             return Ok(ready);
         }
-        let fresh = kernel.bundle().kernel(kernel.name(), &self.device)?.with_shipped_results(shipped_results());
+        let fresh = crate::bundle().kernel(kernel.name(), &self.device)?.with_shipped_results(shipped_results());
         Ok(slot.get_or_init(|| match &self.architecture {
             Some(architecture) => fresh.restrict_to(architecture),
             None => fresh,

@@ -1,6 +1,5 @@
 //! Tunes the stock kernels, and holds the results that ship with them.
 
-use crate::StockKernel;
 use std::sync::{Arc, LazyLock};
 use warploom_runtime::Error;
 use warploom_runtime::tuning::{Call, Report, Results, Tuner};
@@ -21,8 +20,5 @@ pub fn typical_calls() -> Vec<Call> {
 
 /// Tunes a call of a stock kernel, such as a [`Recording`](warploom_runtime::tuning::Recording) of an operator holds.
 pub fn tune(tuner: &Tuner, call: &Call) -> Result<Report, Error> {
-    let kernel = StockKernel::ALL.into_iter().find(|kernel| kernel.name() == call.kernel);
-    let known = || StockKernel::ALL.map(|kernel| kernel.name().to_owned()).into();
-    let kernel = kernel.ok_or_else(|| Error::UnknownKernel { name: call.kernel.clone(), known: known() })?;
-    tuner.tune(kernel.bundle(), call)
+    tuner.tune(crate::bundle(), call)
 }

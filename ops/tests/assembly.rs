@@ -5,12 +5,11 @@ use std::{fs, process::Command};
 
 #[test]
 fn every_module_assembles_with_no_spill_and_no_performance_warning() {
-    let modules: Vec<_> = (warploom_ops::bundles().into_iter())
-        .flat_map(|(_, bundle)| bundle.module_names().map(move |name| (bundle, name)))
-        .collect();
+    let bundle = warploom_ops::bundle();
+    let modules: Vec<_> = bundle.module_names().collect();
     assert!(!modules.is_empty());
     let offenders: Vec<_> = (modules.par_iter())
-        .filter_map(|(bundle, name)| Some(format!("{name}: {}", assemble(&bundle.ptx(name).unwrap()).err()?)))
+        .filter_map(|name| Some(format!("{name}: {}", assemble(&bundle.ptx(name).unwrap()).err()?)))
         .collect();
     assert!(offenders.is_empty(), "{} of {} modules:\n{}", offenders.len(), modules.len(), offenders.join("\n"));
 }

@@ -5,6 +5,7 @@ mod build;
 mod check;
 mod devices;
 mod explain;
+mod export;
 mod run;
 mod simulate;
 mod tune;
@@ -23,6 +24,8 @@ pub enum Command {
     Tune(tune::Tune),
     /// Show which schedules the compiler chose and refused, and why
     Explain(explain::Explain),
+    /// Write a crate of compiled kernels and their launchers, which builds without LLVM
+    Export(export::Export),
     /// List the GPUs and the simulated devices
     Devices,
     /// Run a PTX test case on the simulator
@@ -38,6 +41,7 @@ impl Command {
             Self::Bench(command) => command.execute(),
             Self::Tune(command) => command.execute(),
             Self::Explain(command) => command.execute(),
+            Self::Export(command) => command.execute(),
             Self::Devices => devices::execute(),
             Self::Simulate(command) => command.execute(),
         }

@@ -3,6 +3,7 @@
 mod bench;
 mod build;
 mod example;
+mod export;
 mod golden;
 mod manual;
 #[path = "../../../runtime/tests/runtime/mock/mod.rs"]

@@ -65,7 +65,7 @@ fn gpus() -> impl Iterator<Item = Rig> {
 }
 
 pub fn manifest_of(kernel: StockKernel) -> &'static manifest::Kernel {
-    kernel.bundle().manifest().kernels.iter().find(|entry| entry.name == kernel.name()).unwrap()
+    warploom_ops::bundle().manifest().kernels.iter().find(|entry| entry.name == kernel.name()).unwrap()
 }
 
 pub fn variants_of(kernel: StockKernel) -> impl Iterator<Item = &'static Variant> {

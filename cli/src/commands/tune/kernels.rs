@@ -64,8 +64,7 @@ fn holder<'a>(bundles: &'a [Bundle], name: &str) -> &'a Bundle {
 /// The bundles of the stock operators, and their typical calls.
 #[cfg(feature = "stock")]
 pub fn stock() -> Result<(Vec<Bundle>, Vec<Call>)> {
-    let bundles = warploom_ops::bundles().into_iter().map(|(_, bundle)| bundle.clone());
-    Ok((bundles.collect(), warploom_ops::tuning::typical_calls()))
+    Ok((vec![warploom_ops::bundle().clone()], warploom_ops::tuning::typical_calls()))
 }
 
 #[cfg(not(feature = "stock"))]
