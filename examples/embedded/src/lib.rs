@@ -1,0 +1,5 @@
+//! Kernels that the build script compiled.
+
+pub mod kernels {
+    warploom_runtime::include_kernels!();
+}

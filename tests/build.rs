@@ -1,0 +1,3 @@
+fn main() {
+    warploom_compiler::embed::build_for("kernels", "sm80");
+}
