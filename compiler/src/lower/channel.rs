@@ -2,9 +2,9 @@
 
 use super::shared::VECTOR_BYTES;
 use super::{Held, Role, Tile, scalars};
-use crate::layout::{Layout, SharedLayout};
+use crate::layout::{Layout, SharedLayout, WARPS_PER_GROUP};
 use crate::machine::{Compare, Emitter};
-use crate::plan::{Channel, Memory, Op, Slots, piece_rows, staging_layout};
+use crate::plan::{Channel, Memory, Slots, piece_rows, staging_layout};
 use crate::schedule::Cluster;
 use warploom_dsl::ir::{Index, Window};
 use warploom_dsl::ssa::Value;
@@ -134,33 +134,28 @@ impl Role<'_> {
         if self.plan.producer.is_some() {
             m.wait_mbarrier(self.barriers(ring, slot).0, phase);
         }
-        vec![self.slot_address(cursor.slots, slot), slot, phase]
+        vec![self.slot_address(cursor.slots, slot), slot]
     }
 
     pub fn no_slot(&self) -> Held {
-        vec![self.m.int(NO_SLOT); 3]
+        vec![self.m.int(NO_SLOT); 2]
     }
 
-    /// ptxas moves a `wgmma` wait up as far as its basic block goes. The loop of a barrier wait ends the block.
-    pub fn hold(&self, channel: usize, args: &[Tile]) {
-        let &[_, slot, phase] = args[0].held else { unreachable!("a slot has an address, a number and a phase") };
-        self.m.pin(&args[1..].iter().flat_map(|tile| tile.held).copied().collect::<Vec<_>>());
-        self.m.wait_mbarrier(self.barriers(self.plan.draft.channels[channel].ring, slot).0, phase);
-    }
-
-    /// Each warp arrives once, in every block that fills the slot.
+    /// Each reader arrives once, in every block that fills the slot.
     pub fn release(&self, channel: usize, slot: Tile) {
         let (m, channel, slot) = (self.m, &self.plan.draft.channels[channel], slot.held[1]);
-        let mut threads_read = self.plan.draft.products.iter().any(|product| !product.unit.is_asynchronous());
-        self.program.body.walk(&mut |inst| threads_read |= inst.op() == Some(&Op::Read));
-        if threads_read {
+        let (destination, signals) = if self.plan.warps_read_slots() {
             m.fence_async_proxy();
             m.sync_warp();
-        }
-        let guard = m.and(m.below(self.thread.lane, sharers(channel)), m.compare(Compare::NotEqual, slot, NO_SLOT));
-        let empty = self.barriers(channel.ring, slot).1;
+            (self.thread.lane, m.truth(true))
+        } else {
+            (m.rem(self.thread.warp, WARPS_PER_GROUP), m.equal(self.thread.lane, 0))
+        };
+        let signals = m.and(signals, m.below(destination, sharers(channel)));
+        let (empty, guard) =
+            (self.barriers(channel.ring, slot).1, m.and(signals, m.compare(Compare::NotEqual, slot, NO_SLOT)));
         if channel.multicast {
-            m.arrive_peer_mbarrier(empty, self.thread.lane, guard)
+            m.arrive_peer_mbarrier(empty, destination, guard)
         } else {
             m.arrive_mbarrier(empty, guard)
         }

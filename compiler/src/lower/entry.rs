@@ -63,8 +63,9 @@ impl Context<'_> {
             (0..count)
                 .for_each(|at| m.init_mbarrier(self.shared_address(first + at * Memory::BARRIER_BYTES), arrivals));
         };
+        let readers = if plan.warps_read_slots() { plan.schedule.warps } else { self.groups() };
         for ((&full, slots), ring) in memory.ring_barriers.iter().zip(&memory.rings).zip(&plan.draft.rings) {
-            let readers = plan.schedule.warps * if ring.multicast { plan.cluster_blocks() } else { 1 };
+            let readers = readers * if ring.multicast { plan.cluster_blocks() } else { 1 };
             init(full, slots.depth, 1);
             init(full + slots.depth * Memory::BARRIER_BYTES, slots.depth, readers);
         }

@@ -1,7 +1,7 @@
 //! The plan to machine IR.
 //!
 //! A tile in registers becomes the values that one thread holds, in its layout's order; types narrower than a word stay
-//! packed. A tile in shared memory becomes its address, and for a slot of a ring the slot's number and phase too.
+//! packed. A tile in shared memory becomes its address, and for a slot of a ring the slot's number too.
 
 mod channel;
 mod elementwise;
@@ -234,7 +234,6 @@ impl Role<'_> {
             Op::Warm(window) => self.warm(window, &scalars(args)),
             Op::Fill(channel) => self.fill(*channel, &scalars(args)),
             Op::Release(channel) => self.release(*channel, args[0]),
-            Op::Hold(channel) => self.hold(*channel, args),
             Op::CommitCopies => self.m.commit_copies(),
             Op::WaitCopies { pending } => self.m.wait_copies(*pending),
             Op::Barrier => self.sync_compute(),

@@ -88,8 +88,6 @@ pub enum Op {
         product: usize,
         pending: u32,
     },
-    /// Keeps ptxas from moving the next wait above the work that leads to the operands after the first, a held slot.
-    Hold(usize),
     /// Warpgroups start their products in rotation, so that one computes while another multiplies.
     TakeTurn,
     PassTurn,
@@ -210,6 +208,13 @@ impl<'a> Plan<'a> {
         Ok(Self { source, draft, schedule, memory, registers, compute, producer })
     }
 
+    /// Whether warps read slots on their own. An asynchronous unit reads for a whole warpgroup.
+    pub fn warps_read_slots(&self) -> bool {
+        let mut read = self.draft.products.iter().any(|product| !product.unit.is_asynchronous());
+        self.compute.body.walk(&mut |inst| read |= inst.op() == Some(&Op::Read));
+        read
+    }
+
     pub fn cluster_blocks(&self) -> u32 {
         if self.schedule.cluster == Cluster::Off { 1 } else { Cluster::BLOCKS }
     }
@@ -221,7 +226,7 @@ fn verify(program: &Program) -> Result<(), Vec<String>> {
         let places: Vec<&Place> = inst.args.iter().map(|&arg| &program.type_of(arg).place).collect();
         let sound = match op {
             Op::Stream(_) => false,
-            Op::Read | Op::Release(_) | Op::Hold(_) => matches!(places[0], Place::Shared(_)),
+            Op::Read | Op::Release(_) => matches!(places[0], Place::Shared(_)),
             Op::Start(_) => matches!(places[1], Place::Shared(_)),
             Op::Wait { .. } => places.iter().all(|place| matches!(place, Place::InFlight(_))),
             Op::Tile(op) if infer::is_elementwise(op) => {

@@ -8,7 +8,7 @@
 
 use super::channels::stream_of;
 use super::lag::Lag;
-use super::{Block, Builder, Inst, Op, Place, Product, Program, Type};
+use super::{Block, Builder, Inst, Op, Product, Program, Type};
 use crate::schedule::Refusal;
 use rustc_hash::FxHashMap;
 use warploom_dsl::ir::{self, BinaryOp, CompareOp};
@@ -228,18 +228,6 @@ impl Overlapper<'_> {
         lag.head.iter().for_each(|inst| self.builder.copy(inst, &mut renamed));
         starting.iter().for_each(|inst| self.builder.copy(inst, &mut before));
         lag.middle.iter().for_each(|inst| self.builder.copy(inst, &mut renamed));
-        if let Some((channel, slot)) = starting.iter().find_map(|inst| stream_of(inst)) {
-            let pending = lag
-                .late
-                .iter()
-                .flat_map(|inst| &inst.args)
-                .filter(|arg| lag.middle.iter().any(|inst| inst.results.contains(arg)));
-            let in_registers = pending
-                .map(|arg| renamed[arg])
-                .filter(|&arg| matches!(self.builder.type_of(arg).place, Place::Registers(_)));
-            self.builder
-                .effect(Op::Hold(channel), &[before[&slot]].into_iter().chain(in_registers).collect::<Vec<_>>());
-        }
         landing.iter().for_each(|inst| self.builder.copy(inst, &mut before));
         renamed.extend(lag.slots.iter().map(|&slot| (lag.body.params[slot + 1], before[&lag.body.yields[slot]])));
         lag.late.iter().for_each(|inst| self.builder.copy(inst, &mut renamed));

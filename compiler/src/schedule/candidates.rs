@@ -136,7 +136,9 @@ fn structures(source: &Source, pins: &Pins) -> Vec<Structure> {
     let streaming = pins.streaming.or(pins.depth.or(pins.outer_depth).map(|_| true));
     let mut structures = Vec::new();
     for (streaming, warps) in iproduct!(flags(streaming, has_dots), warps) {
-        let axes = (0..source.kernel.grid.len() as u32).filter(|_| streaming && target.has(Feature::Multicast));
+        // Leading axes are often batches of one, which would idle half of each cluster.
+        let rank = source.kernel.grid.len() as u32;
+        let axes = (rank.saturating_sub(2)..rank).filter(|_| streaming && target.has(Feature::Multicast));
         let clusters = values(pins.cluster, [Cluster::Off].into_iter().chain(axes.map(Cluster::Along)));
         let overlaps = flags(pins.overlap, streaming && target.matrix_unit != MatrixUnit::Warp);
         structures.extend(iproduct!(overlaps, clusters).map(|(overlap, cluster)| Structure {

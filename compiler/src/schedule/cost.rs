@@ -72,6 +72,9 @@ impl Work {
     fn cycles(&self, schedule: &Schedule, in_loop: bool, extra: f64, factor: f64) -> SizeExpr {
         let own = SizeExpr::Constant((self.load.cycles(schedule, in_loop) * factor + extra) as i64);
         self.loops.iter().fold(own, |sum, (steps, body)| {
+            // Nothing runs under the first step of a lagged loop.
+            let lags = schedule.overlap && body.load.arithmetic > body.load.matrix / 4.0;
+            let steps = if lags { &SizeExpr::binary(SizeOp::Add, steps.clone(), SizeExpr::Constant(1)) } else { steps };
             SizeExpr::binary(
                 SizeOp::Add,
                 sum,
