@@ -12,6 +12,9 @@ use warploom_types::{ParamId, SizeExpr};
 /// With no schedule file, the best variant at each of these sizes is built, if it gains enough on those before.
 const TYPICAL_SIZES: [i64; 3] = [8192, 1536, 384];
 const WORTHWHILE_GAIN: f64 = 1.1;
+/// The count of registers is an estimate, so a variant with fewer to spare has to be this much faster.
+const SAFE_SPARE_REGISTERS: i32 = 32;
+const SPILL_RISK: f64 = 1.4;
 const TYPICAL_SM_COUNT: f64 = 128.0;
 
 pub type Tiling = BTreeMap<String, i64>;
@@ -160,7 +163,10 @@ impl<'a> Job<'a> {
 }
 
 fn fastest<'l, 'a>(choices: &'l [Choice<'a>], size: i64) -> &'l Choice<'a> {
-    let timed = choices.iter().map(|choice| (choice.time(size), choice));
+    let timed = choices.iter().map(|choice| {
+        let risk = if choice.candidate.spare_registers < SAFE_SPARE_REGISTERS { SPILL_RISK } else { 1.0 };
+        (choice.time(size) * risk, choice)
+    });
     timed.min_by(|left, right| left.0.total_cmp(&right.0)).expect("there is a legal candidate").1
 }
 

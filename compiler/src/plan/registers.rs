@@ -32,8 +32,8 @@ pub struct RegisterBudget {
     pub at_entry: u32,
     /// For each consumer and producer thread, if they trade.
     pub traded: Option<(u32, u32)>,
-    /// By how many the estimate exceeds what a thread may have.
-    pub spilled: u32,
+    /// What a computing thread may have, less the estimate.
+    pub spare: i32,
 }
 
 impl RegisterBudget {
@@ -63,7 +63,7 @@ impl RegisterBudget {
             _ if widest > at_entry => {
                 Err(format!("one dot needs {widest} registers at entry, and a thread starts with {at_entry}").into())
             }
-            limit => Ok(Self { threads, at_entry, traded, spilled: needed.saturating_sub(limit) }),
+            limit => Ok(Self { threads, at_entry, traded, spare: limit as i32 - needed as i32 }),
         }
     }
 }

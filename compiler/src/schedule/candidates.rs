@@ -18,6 +18,7 @@ pub struct Candidate {
     pub schedule: Schedule,
     pub draft: Arc<Draft>,
     pub shared_bytes: u32,
+    pub spare_registers: i32,
     pub cost: Cost,
 }
 
@@ -95,8 +96,14 @@ impl Candidates {
                 };
                 match draft.fit(source.target, &schedule) {
                     Ok((memory, registers)) => {
-                        let cost = work.cost(&schedule, &memory, registers.spilled);
-                        self.legal.push(Candidate { schedule, draft: draft.clone(), shared_bytes: memory.bytes, cost });
+                        let cost = work.cost(&schedule, &memory, registers.spare);
+                        self.legal.push(Candidate {
+                            schedule,
+                            draft: draft.clone(),
+                            shared_bytes: memory.bytes,
+                            spare_registers: registers.spare,
+                            cost,
+                        });
                     }
                     Err(reason) => {
                         self.refuse(

@@ -58,14 +58,14 @@ impl Work {
         work
     }
 
-    pub fn cost(&self, schedule: &Schedule, memory: &Memory, spilled: u32) -> Cost {
+    pub fn cost(&self, schedule: &Schedule, memory: &Memory, spare_registers: i32) -> Cost {
         let start =
             if schedule.persistent { 0.2 } else { 1.0 } * BLOCK_START_CYCLES / f64::from(schedule.blocks_per_sm);
         let cramped_staging =
             if memory.staging.bytes > 0 { STORE_LATENCY / f64::from(memory.staging.depth) } else { 0.0 };
         // Persistent blocks get their instances by turns, however long each takes.
         let unevenness = if schedule.persistent && self.uneven { 1.15 } else { 1.0 };
-        let spills = if spilled > 0 { 4.0 + f64::from(spilled) / 4.0 } else { 1.0 };
+        let spills = if spare_registers < 0 { 4.0 - f64::from(spare_registers) / 4.0 } else { 1.0 };
         Cost(self.cycles(schedule, false, start + cramped_staging, unevenness * spills))
     }
 
@@ -139,6 +139,10 @@ impl Meter<'_> {
     fn steps(&self, body: &Block) -> SizeExpr {
         let (mut moving, mut steps): (FxHashSet<Value>, _) = (body.params.iter().copied().collect(), None);
         body.walk(&mut |inst| {
+            if matches!(inst.kind, Kind::For(_)) && inst.args[..2].iter().all(|bound| self.is_constant(*bound)) {
+                // That loop is taken to do the walking.
+                steps.get_or_insert(SizeExpr::Constant(1));
+            }
             if inst.uses().iter().any(|used| moving.contains(used)) {
                 moving.extend(&inst.results);
             }
@@ -158,6 +162,13 @@ impl Meter<'_> {
             }
         });
         steps.unwrap_or(SizeExpr::Constant(USUAL_STEPS))
+    }
+
+    fn is_constant(&self, value: Value) -> bool {
+        matches!(
+            self.draft.sequential.definitions()[value.index()].and_then(Inst::op),
+            Some(Op::Tile(ir::Op::Constant(_)))
+        )
     }
 
     fn operation(&self, op: &Op, inst: &Inst, share: f64, load: &mut Load) {
