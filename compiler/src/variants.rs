@@ -109,10 +109,7 @@ impl<'a> Job<'a> {
         if wants_fallback && !search.chosen.iter().any(Choice::runs_anywhere) {
             let unstreamed =
                 Request { schedule: Pins { streaming: Some(false), ..Pins::default() }, ..Request::default() };
-            let mut legal = self.legal(sources, &unstreamed, &mut Search::default())?;
-            if legal.iter().any(Choice::runs_anywhere) {
-                legal.retain(Choice::runs_anywhere);
-            }
+            let legal = self.legal(sources, &unstreamed, &mut Search::default())?;
             search.chosen.push(fastest(&legal, TYPICAL_SIZES[1]).clone());
         }
         Ok(search)
@@ -162,12 +159,16 @@ impl<'a> Job<'a> {
     }
 }
 
+/// Of those that fit every GPU that can load them, if any do.
 fn fastest<'l, 'a>(choices: &'l [Choice<'a>], size: i64) -> &'l Choice<'a> {
     let timed = choices.iter().map(|choice| {
         let risk = if choice.candidate.spare_registers < SAFE_SPARE_REGISTERS { SPILL_RISK } else { 1.0 };
-        (choice.time(size) * risk, choice)
+        (!choice.fits_every_loader(), choice.time(size) * risk, choice)
     });
-    timed.min_by(|left, right| left.0.total_cmp(&right.0)).expect("there is a legal candidate").1
+    timed
+        .min_by(|left, right| left.0.cmp(&right.0).then(left.1.total_cmp(&right.1)))
+        .expect("there is a legal candidate")
+        .2
 }
 
 impl Choice<'_> {
@@ -192,10 +193,15 @@ impl Choice<'_> {
 
     /// Whether it takes any view, on every GPU that can load it.
     fn runs_anywhere(&self) -> bool {
+        !self.candidate.schedule.streaming && self.fits_every_loader()
+    }
+
+    /// Later GPUs load the PTX of earlier targets, and some have less shared memory.
+    fn fits_every_loader(&self) -> bool {
         let target = self.source.target;
         let loaders =
             warploom_targets::all().iter().filter(|other| !target.exclusive && other.capability > target.capability);
         let least_shared = loaders.map(|other| other.shared_bytes_per_block).min().unwrap_or(u32::MAX);
-        !self.candidate.schedule.streaming && self.candidate.shared_bytes <= least_shared
+        self.candidate.shared_bytes <= least_shared
     }
 }

@@ -25,3 +25,8 @@ fn the_rust_example_works() {
     // Every sum is 64 · 0.5 · 0.25, and so far out GELU changes nothing.
     assert_eq!(example::linear_gelu(&device, &workspace.path("bundle")).unwrap().to_f64(), [8.0; 40 * 72]);
 }
+
+#[test]
+fn the_readme_shows_the_example_that_make_run_runs() {
+    assert!(include_str!("../../../README.md").contains(include_str!("../../../examples/kernels/linear_gelu.tile")));
+}

@@ -121,8 +121,6 @@ impl Writer<'_> {
                 ir::Op::Store(window) if self.stages_stores && !revisits && self.can_stage(window, &args) => {
                     self.builder.effect(Op::StagedStore(window.clone()), &args);
                 }
-                // Only the interpreter prints.
-                _ if tensor_of(op).is_none() => {}
                 _ => self.builder.effect(Op::Tile(op.clone()), &args),
             }
             return;

@@ -14,6 +14,8 @@ pub use widen::{Unit, unit_of};
 
 /// Readies a kernel for planning. Its meaning stays.
 pub fn prepare(mut kernel: Kernel, target: &Target) -> Kernel {
+    // Only the interpreter prints.
+    kernel.program = rewrite(&kernel.program, &mut |_, inst| matches!(inst.op(), Some(Op::Print(_))));
     repeats::merge(&mut kernel);
     kernel.program = parts::split(&kernel);
     kernel.program = masks::guard(&kernel.program);

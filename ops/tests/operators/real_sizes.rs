@@ -35,24 +35,40 @@ fn heads(rig: &Rig, [batch, heads, queries, size]: [usize; 4], keys: usize) -> A
     attention(random(queries), random(keys), random(keys))
 }
 
+fn check_linear([m, n, k]: [usize; 3]) {
+    on_each_gpu(|rig| {
+        let check = |what, call| check_sample(rig, &format!("{m}×{n}×{k} {what}"), &call, Layout::Contiguous);
+        let call = plain(rig, [Bf16; 2], &[m, k], n);
+        check("bf16", call);
+        let (bias, activation) = (Some(rig.random(Bf16, &[n])), Some(Activation::GeluTanh));
+        check("bf16 with bias and GELU", Linear { bias, activation, ..call });
+        let [x_scale, weight_scale] = [0.5, (k as f64).powf(-0.5)].map(|scale| Some(rig.tensor(F32, &[], |_| scale)));
+        check("e4m3", Linear { x_scale, weight_scale, ..linear(rig.random(E4m3, &[m, k]), rig.random(E4m3, &[n, k])) });
+    });
+}
+
 #[test]
 #[ignore = "needs a GPU"]
-fn linear_at_real_sizes() {
-    for [m, n, k] in [[8192, 8192, 8192], [4608, 21504, 3072], [4608, 3072, 15360], [512, 3072, 3072]] {
-        on_each_gpu(|rig| {
-            let check = |what, call| check_sample(rig, &format!("{m}×{n}×{k} {what}"), &call, Layout::Contiguous);
-            let call = plain(rig, [Bf16; 2], &[m, k], n);
-            check("bf16", call);
-            let (bias, activation) = (Some(rig.random(Bf16, &[n])), Some(Activation::GeluTanh));
-            check("bf16 with bias and GELU", Linear { bias, activation, ..call });
-            let [x_scale, weight_scale] =
-                [0.5, (k as f64).powf(-0.5)].map(|scale| Some(rig.tensor(F32, &[], |_| scale)));
-            check(
-                "e4m3",
-                Linear { x_scale, weight_scale, ..linear(rig.random(E4m3, &[m, k]), rig.random(E4m3, &[n, k])) },
-            );
-        });
-    }
+fn a_square_product() {
+    check_linear([8192, 8192, 8192]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_wide_product() {
+    check_linear([4608, 21504, 3072]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_deep_product() {
+    check_linear([4608, 3072, 15360]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_short_product() {
+    check_linear([512, 3072, 3072]);
 }
 
 #[test]

@@ -175,6 +175,14 @@ fn variants_fit_the_shared_memory_of_their_target() {
 }
 
 #[test]
+fn sm80_code_serves_the_later_gpus_that_have_99_kib() {
+    let too_large = |variant: &&Variant| variant.target.capability == 80 && variant.shared_bytes > 99 << 10;
+    let names: Vec<_> =
+        StockKernel::ALL.into_iter().flat_map(variants_of).filter(too_large).map(|variant| &variant.module).collect();
+    assert!(names.is_empty(), "{names:?}");
+}
+
+#[test]
 fn the_largest_calls_have_candidates_and_all_of_them_fit() {
     on_each_device(|rig| {
         let view = |place: u64, shape: &[usize]| TensorView::contiguous(place << 40, Bf16, shape).unwrap();
