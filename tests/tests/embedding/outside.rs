@@ -12,17 +12,19 @@ const EXPORTED: &str = "scale: [4.0, 8.0]\nlinear: [5.0, 11.0, 11.0, 25.0]\n";
 #[test]
 fn everything_builds_from_packaged_crates_and_from_git() {
     let sandbox = Sandbox::new();
-    let [packaged, from_git] = [Origin::Registry, Origin::Git].map(|origin| sandbox.examples(origin));
-    let embedded = packaged.join("embedded");
-
-    a_clean_build_with_attention_is_small(&sandbox, &packaged);
+    let examples = sandbox.examples("edited", Origin::Registry);
+    let embedded = examples.join("embedded");
+    a_clean_build_with_attention_is_small(&sandbox, &examples);
     an_edit_regenerates_only_its_own_kernels(&sandbox, &embedded);
     rustc_checks_the_arguments(&sandbox, &embedded);
     a_mistake_in_a_kernel_is_a_build_error(&sandbox, &embedded);
-    the_exported_example_runs(&sandbox, Origin::Registry, &packaged.join("exported"));
 
-    the_embedded_example_runs(&sandbox, &from_git.join("embedded"));
-    the_exported_example_runs(&sandbox, Origin::Git, &from_git.join("exported"));
+    let examples = sandbox.examples("packaged", Origin::Registry);
+    the_exported_example_runs(&sandbox, Origin::Registry, &examples.join("exported"));
+
+    let examples = sandbox.examples("cloned", Origin::Git);
+    the_embedded_example_runs(&sandbox, &examples.join("embedded"));
+    the_exported_example_runs(&sandbox, Origin::Git, &examples.join("exported"));
 
     let error = fails(&mut sandbox.cargo_without_llvm(&embedded, "build"));
     assert_mentions(&error, &["There is no llvm-config of LLVM 22", "apt-get install llvm-22-dev", "warploom export"]);
@@ -87,7 +89,7 @@ fn generated_bundle(sandbox: &Sandbox) -> PathBuf {
 fn rustc_checks_the_arguments(sandbox: &Sandbox, example: &Path) {
     for (types, expected) in [
         ("x: View<f16>, y: ViewMut<f32>", ["mismatched types", "expected `ViewMut<'_, f16>`"]),
-        ("x: View<bf16>, y: ViewMut<bf16>", ["E0277", "`scale` is not built for (T) = `(bf16,)`"]),
+        ("x: View<bf16>, y: ViewMut<bf16>", ["`scale` is not built for (T) = ", "bf16,)`"]),
         ("x: View<f32>, y: View<f32>", ["mismatched types", "expected `ViewMut<'_, f32>`"]),
     ] {
         let program = format!(

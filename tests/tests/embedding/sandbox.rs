@@ -88,8 +88,8 @@ impl Sandbox {
     }
 
     /// A copy of the examples that depends on Warploom from `origin`.
-    pub fn examples(&self, origin: Origin) -> PathBuf {
-        let examples = self.path(&format!("{origin:?}/examples"));
+    pub fn examples(&self, folder: &str, origin: Origin) -> PathBuf {
+        let examples = self.path(folder);
         copy(&checkout().join("examples"), &examples);
         let path = examples.join("embedded/Cargo.toml");
         let mut manifest: toml::Table = fs::read_to_string(&path).unwrap().parse().unwrap();
