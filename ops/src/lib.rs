@@ -8,6 +8,7 @@ mod available;
 mod block_sparse;
 mod check;
 mod dense;
+mod draft;
 mod int8;
 mod kernels;
 mod linear;
@@ -22,6 +23,7 @@ pub mod tuning;
 pub use attention::{Attention, MAX_HEAD_SIZE, attention};
 pub use available::OPERATOR_NAMES;
 pub use block_sparse::{BlockSparseAttention, block_sparse_attention};
+pub use draft::{DraftAttention, DraftProxy, PrefixPrecision, draft_attention, draft_partition};
 pub use int8::{
     Int8Attention, Int8AttentionFromPrequantized, PrequantizeInt8Attention, int8_attention,
     int8_attention_from_prequantized, prequantize_int8_attention,
@@ -45,6 +47,10 @@ pub enum Error {
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/operators.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/draft-attention.md")]
+struct DraftManual;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/tuning.md")]

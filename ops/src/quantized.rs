@@ -12,7 +12,7 @@ pub(crate) const KEY_GROUP: usize = 64;
 /// Keys and values are padded to a multiple of this.
 pub(crate) const KEY_TILE: usize = 128;
 /// `MOST_PIECES` of `codes.tile`.
-const MOST_PIECES: usize = 16;
+pub(crate) const MOST_PIECES: usize = 16;
 
 /// The sizes of queries, keys and values that fit one another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,6 +12,7 @@ mod watched;
 mod attention;
 mod block_sparse;
 mod calls;
+mod draft;
 mod linear;
 mod low_bit;
 mod real_sizes;

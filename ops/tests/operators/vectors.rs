@@ -37,6 +37,15 @@ impl Case {
         Some(HostTensor::from_bytes(element, view.shape(), view.data().to_vec()).unwrap())
     }
 
+    /// In row-major order. Unlike `tensor`, this reads i16 too.
+    pub fn values(&self, name: &str) -> Vec<f64> {
+        let view = SafeTensors::deserialize(&self.0).unwrap().tensor(name).unwrap();
+        match view.dtype() {
+            Dtype::I16 => view.data().as_chunks().0.iter().map(|&bytes| i16::from_le_bytes(bytes).into()).collect(),
+            _ => self.tensor(name).unwrap().to_f64(),
+        }
+    }
+
     pub fn upload(&self, rig: &Rig, name: &str) -> Option<View> {
         let tensor = self.tensor(name)?;
         let values = tensor.to_f64();

@@ -1,6 +1,7 @@
 //! What each operator should give, in f64, and how far the number formats let a kernel stray from it.
 
 mod attention;
+pub mod draft;
 mod linear;
 
 use crate::memory::{Memory, View};

@@ -1,0 +1,420 @@
+//! Draft attention: its map, its route and its result.
+
+use crate::approximate::assert_near;
+use crate::memory::{Layout, View};
+use crate::reference::draft::Head;
+use crate::rig::{Rig, on_each_device, on_each_gpu};
+use crate::watched::Request;
+use std::sync::Arc;
+use warploom_ops::runtime::Element::{self, Bf16, F16};
+use warploom_ops::runtime::{Device, HostTensor, Stream, Tensor, TensorView, Value};
+use warploom_ops::{DraftAttention, DraftProxy, Error, Operator, PrefixPrecision, StockKernel};
+use warploom_ops::{draft_attention, draft_partition};
+
+type Call = DraftAttention<'static>;
+
+/// Limits on the relative L2 error, for Gaussian inputs.
+const EXACT_LIMIT: f64 = 0.005;
+const INT8_LIMIT: f64 = 0.030;
+
+/// What a call gave. All but `o` are by head.
+struct Found {
+    o: View,
+    maps: Vec<Vec<f64>>,
+    routes: Vec<Vec<u8>>,
+}
+
+/// Also checks that the lists agree with the classes.
+fn run(rig: &Rig, call: &Call, layout: Layout) -> Found {
+    let (call, device): (_, Arc<dyn Device>) = (Call { return_route: true, ..*call }, rig.device.clone());
+    let (wanted, o) = (call.outputs().unwrap(), rig.output(call.q.element(), call.q.shape(), layout));
+    let others: Vec<_> = wanted[1..]
+        .iter()
+        .map(|output| Tensor::uninitialized(&device, output.element, &output.shape).unwrap())
+        .collect();
+    let mut map = (0, Vec::new());
+    let outputs: Vec<_> = [o].into_iter().chain(others.iter().map(Tensor::view)).collect();
+    let launched = call.launches(&outputs, &mut |kernel, arguments| {
+        if let (StockKernel::DraftLists, Value::Tensor(view)) = (kernel, arguments[0]) {
+            map = (view.address(), view.shape().to_vec());
+        }
+        rig.operators.kernel(kernel)?.launch(arguments, Stream::DEFAULT)
+    });
+    launched.unwrap_or_else(|error| panic!("{error}\nin {call:?}"));
+    rig.fetch(Stream::DEFAULT).unwrap();
+    let (mut shares, blocks) = (HostTensor::zeros(F16, &map.1), map.1[1]);
+    device.download(map.0, shares.bytes_mut(), Stream::DEFAULT).unwrap();
+    let shares: Vec<_> = shares.to_f64().chunks(map.1[2]).flat_map(|row| &row[..blocks]).map(|x| x.abs()).collect();
+    let [indices, counts, classes] = [0, 1, 2].map(|at| others[at].download(Stream::DEFAULT).unwrap().to_f64());
+    for ((list, count), classes) in indices.chunks(blocks).zip(counts).zip(classes.chunks(blocks)) {
+        let mut kept: Vec<_> = (0..blocks).filter(|&block| classes[block] > 0.0).map(|block| block as f64).collect();
+        assert_eq!(count, kept.len() as f64);
+        kept.resize(blocks, -1.0);
+        assert_eq!(list, kept);
+    }
+    let maps = shares.chunks(blocks * blocks).map(<[f64]>::to_vec).collect();
+    let routes = classes.chunks(blocks * blocks).map(|head| head.iter().map(|&class| class as u8).collect()).collect();
+    Found { o, maps, routes }
+}
+
+/// A logit that lies on the edge of its own rounding moves a share by a few steps.
+#[track_caller]
+fn assert_maps_agree(found: &[f64], expected: &[f64]) {
+    assert_eq!(found.len(), expected.len());
+    for (pair, (found, expected)) in found.iter().zip(expected).enumerate() {
+        assert!(
+            (found - expected).abs() <= 4.0 * (expected / 1024.0).max(2f64.powi(-24)),
+            "{pair}: {found}, {expected}"
+        );
+    }
+}
+
+/// The route must follow exactly from the map that the call made. Checks the result at every `stride`th token.
+#[track_caller]
+fn check_head(rig: &Rig, call: &Call, found: &Found, number: usize, stride: usize) -> f64 {
+    let (head, route) = (Head::new(rig, call, number), &found.routes[number]);
+    assert_maps_agree(&found.maps[number], &head.map());
+    assert!(*route == head.route(&found.maps[number]), "the route of head {number} in {call:?} is {route:?}");
+    let tokens = (0..call.q.shape()[1]).step_by(stride);
+    let rows: Vec<_> =
+        tokens.clone().flat_map(|token| rig.line(&found.o, &[token, number], call.q.shape()[3])).collect();
+    let expected: Vec<_> = tokens.flat_map(|token| head.row(token, route)).collect();
+    let is_exact = call.fp16_ratio == 1.0 && call.prefix_kv_precision == PrefixPrecision::Auto;
+    assert_near(&rows, &expected, if is_exact { EXACT_LIMIT } else { INT8_LIMIT }, call)
+}
+
+#[track_caller]
+fn check_into(rig: &Rig, call: &Call, layout: Layout) -> Vec<Vec<u8>> {
+    let found = run(rig, call, layout);
+    for head in 0..call.q.shape()[2] {
+        check_head(rig, call, &found, head, 1);
+    }
+    rig.retire(&[found.o]).unwrap();
+    found.routes
+}
+
+#[track_caller]
+fn check(rig: &Rig, call: Call) -> Vec<Vec<u8>> {
+    check_into(rig, &call, Layout::Contiguous)
+}
+
+fn gaussian(rig: &Rig, element: Element, video: [usize; 3], prefix_tokens: usize, [heads, size]: [usize; 2]) -> Call {
+    let random = || rig.random(element, &[1, prefix_tokens + video.iter().product::<usize>(), heads, size]);
+    Call { prefix_tokens, sparsity_ratio: 0.6, ..draft_attention(random(), random(), random(), video) }
+}
+
+/// `change(token, channel, value)` gives each new value.
+fn changed(rig: &Rig, x: View, change: impl Fn(usize, usize, f64) -> f64) -> View {
+    let &[_, _, heads, size] = x.shape() else { panic!("{x:?}") };
+    rig.tensor(x.element(), x.shape(), |at| {
+        let (token, channel) = (at / size / heads, at % size);
+        change(token, channel, rig.at(&x, &[token, at / size % heads, channel]))
+    })
+}
+
+#[test]
+fn every_type_head_size_and_block_size() {
+    on_each_device(|rig| {
+        for (element, size) in [(F16, 64), (F16, 128), (Bf16, 64), (Bf16, 128)] {
+            for (query_block_size, video) in [(64, [2, 7, 16]), (64, [2, 5, 22]), (128, [2, 10, 13])] {
+                let call = gaussian(rig, element, video, 5, [1, size]);
+                check(rig, Call { query_block_size, int8_ratio: 0.7, fp16_ratio: 0.3, ..call });
+            }
+        }
+    });
+}
+
+#[test]
+fn every_class_for_pairs_and_for_the_prefix() {
+    on_each_device(|rig| {
+        let call = Call { int8_ratio: 0.0, ..gaussian(rig, Bf16, [2, 9, 9], 70, [2, 64]) };
+        check(rig, Call { fp16_ratio: 1.0, ..call });
+        check(rig, Call { fp16_ratio: 1.0, prefix_kv_precision: PrefixPrecision::Int8, ..call });
+        check(rig, Call { nvfp4_ratio: 1.0, prefix_kv_precision: PrefixPrecision::Nvfp4, ..call });
+        // Six pairs make shares of 1.5, 1.5 and 3, and the higher class wins the tie.
+        let routes = check(rig, Call { fp16_ratio: 0.25, mxfp8_ratio: 0.25, nvfp4_ratio: 0.5, ..call });
+        assert_eq!([3, 2, 1].map(|class| routes[0].iter().filter(|&&own| own == class).count()), [2, 1, 3]);
+    });
+}
+
+#[test]
+fn every_map_on_blocks_of_one_two_and_many_tokens() {
+    on_each_device(|rig| {
+        for (video, size) in [([4, 1, 1], 64), ([3, 2, 1], 64), ([2, 5, 13], 128)] {
+            let call = gaussian(rig, F16, video, 1, [1, size]);
+            check(rig, Call { diag_jensen: true, ..call });
+            check(rig, Call { maxpool_weight: 0.3, ..call });
+            check(rig, Call { draftmap_proxy: DraftProxy::KTailR1, ..call });
+            check(rig, Call { draftmap_proxy: DraftProxy::KTailR2, ..call });
+        }
+        let call = Call { query_block_size: 128, ..gaussian(rig, Bf16, [3, 9, 11], 0, [1, 64]) };
+        check(rig, Call { diag_jensen: true, ..call });
+        check(rig, Call { maxpool_weight: 1.0, ..call });
+    });
+}
+
+#[test]
+fn whole_blocks_of_prefix_and_video() {
+    on_each_device(|rig| {
+        for query_block_size in [64, 128] {
+            check(rig, Call { query_block_size, ..gaussian(rig, Bf16, [3, 8, 16], 128, [1, 128]) });
+        }
+    });
+}
+
+#[test]
+fn tiny_grids() {
+    on_each_device(|rig| {
+        for (video, prefix) in [([1, 1, 1], 0), ([1, 1, 1], 128), ([1, 65, 1], 0), ([2, 2, 2], 1)] {
+            for query_block_size in [64, 128] {
+                check(
+                    rig,
+                    Call { query_block_size, sparsity_ratio: 0.99, ..gaussian(rig, F16, video, prefix, [1, 64]) },
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn ties_go_to_the_earlier_pair() {
+    on_each_device(|rig| {
+        // The map has several parts and tiles, and each class ends in another part.
+        let call = gaussian(rig, F16, [67, 1, 1], 0, [1, 64]);
+        let level = changed(rig, call.q, |_, _, _| 0.0);
+        let routes = check(rig, Call { q: level, sparsity_ratio: 0.7, int8_ratio: 0.9, fp16_ratio: 0.1, ..call });
+        assert_eq!(routes[0], [vec![3; 135], vec![2; 1212], vec![0; 67 * 67 - 1347]].concat());
+    });
+}
+
+#[test]
+fn the_budget_may_end_among_subnormal_shares_or_zeros() {
+    on_each_device(|rig| {
+        let call = gaussian(rig, F16, [20, 1, 1], 0, [1, 64]);
+        let call =
+            Call { q: changed(rig, call.q, |_, _, value| 8.0 * value), int8_ratio: 0.0, fp16_ratio: 1.0, ..call };
+        let mut map = Head::new(rig, &call, 0).map();
+        map.sort_by(|a, b| b.total_cmp(a));
+        for (kept, is_zero) in [(200, false), (380, true)] {
+            assert!(map[kept] < 2f64.powi(-14) && (map[kept] == 0.0) == is_zero, "{}", map[kept]);
+            check(rig, Call { sparsity_ratio: 1.0 - kept as f64 / 400.0, ..call });
+        }
+    });
+}
+
+#[test]
+fn anchors_displace_the_worst_pairs() {
+    on_each_device(|rig| {
+        // Three patches in a row make 7 anchors in each frame.
+        let call = Call { enable_anchors: true, ..gaussian(rig, Bf16, [2, 1, 130], 0, [1, 64]) };
+        let only_anchors = check(rig, Call { sparsity_ratio: 1.0 - 14.0 / 36.0, ..call });
+        assert_eq!(only_anchors[0][..12], [2, 2, 0, 0, 0, 0, 2, 2, 2, 0, 0, 0]);
+        check(rig, Call { sparsity_ratio: 0.4, fp16_ratio: 0.2, int8_ratio: 0.8, ..call });
+        check(rig, Call { q: changed(rig, call.q, |_, _, _| 0.0), sparsity_ratio: 0.5, ..call });
+    });
+}
+
+#[test]
+fn smoothing_removes_a_shared_key_offset_from_every_class_alike() {
+    on_each_device(|rig| {
+        let call = gaussian(rig, F16, [2, 7, 9], 40, [1, 128]);
+        let k = changed(rig, call.k, |_, channel, value| value + if channel % 2 == 0 { 40.0 } else { -40.0 });
+        check(rig, Call { k, smooth_k: true, sparsity_ratio: 0.0, int8_ratio: 0.75, fp16_ratio: 0.25, ..call });
+    });
+}
+
+#[test]
+fn finite_input_gives_finite_output() {
+    on_each_device(|rig| {
+        for (element, [q, k, v]) in
+            [(F16, [200.0, 200.0, 60000.0]), (Bf16, [1e6, 1e6, 1e6]), (F16, [1.0, 0.0, 0.0]), (F16, [0.0, 0.0, 3.0])]
+        {
+            let [q, k, v] = [q, k, v].map(|value| rig.tensor(element, &[1, 23, 1, 128], |_| value));
+            let call = Call { prefix_tokens: 3, sparsity_ratio: 0.3, ..draft_attention(q, k, v, [2, 2, 5]) };
+            for call in [call, Call { diag_jensen: true, ..call }, Call { maxpool_weight: 0.5, ..call }] {
+                let found = run(rig, &call, Layout::Contiguous);
+                assert_eq!(found.routes[0], [2, 2, 2, 0]);
+                assert_near(&rig.values(&found.o), &rig.values(&v), EXACT_LIMIT, call);
+                rig.retire(&[found.o]).unwrap();
+            }
+        }
+    });
+}
+
+#[test]
+fn any_view_is_read_and_written_where_it_lies() {
+    on_each_device(|rig| {
+        let call = gaussian(rig, Bf16, [2, 3, 4], 2, [2, 64]);
+        for layout in Layout::STRIDED {
+            let [q, k, v] = [call.q, call.k, call.v].map(|x| rig.copy(x, layout));
+            check_into(rig, &Call { q, k, v, ..call }, layout);
+        }
+    });
+}
+
+#[test]
+fn even_the_first_call_on_a_grid_only_launches_on_its_stream() {
+    on_each_device(|rig| {
+        let call = Call { enable_anchors: true, sparsity_ratio: 0.0, ..gaussian(rig, F16, [1, 3, 7], 2, [1, 64]) };
+        let outputs = rig.outputs(&call, Layout::Contiguous);
+        let requests = rig.device.requests_during(|| rig.operators.run(&call, &outputs, Stream::DEFAULT).unwrap());
+        assert!(!requests.is_empty() && requests.iter().all(|request| *request == Request::Launch(Stream::DEFAULT)));
+        rig.operators.check_available("draft_attention").unwrap();
+        let in_place = || assert!(rig.operators.run(&call, &[call.v, outputs[1]], Stream::DEFAULT).is_err());
+        assert_eq!(rig.device.requests_during(in_place), []);
+    });
+}
+
+fn described(shape: &[usize], video: [usize; 3], prefix_tokens: usize) -> Call {
+    let view = TensorView::contiguous(0, Bf16, shape).unwrap();
+    Call { prefix_tokens, ..draft_attention(view, view, view, video) }
+}
+
+#[test]
+fn scratch_keeps_to_its_budget() {
+    let call = described(&[1, 37775, 56, 128], [37, 24, 42], 479);
+    // A pair has a logit, a share, and a place in two lists.
+    let (padded, maps_and_lists) = (3 * 600 * 64 * 56 * 128 * 2, 56 * 600 * 600 * (4 + 2 + 4 + 4));
+    assert!(call.scratch_bytes().unwrap() <= padded * 6 / 10 + maps_and_lists);
+    let mixed = Call { int8_ratio: 0.9, fp16_ratio: 0.1, ..call };
+    assert!(mixed.scratch_bytes().unwrap() <= padded * 12 / 10 + maps_and_lists);
+}
+
+#[test]
+fn a_bad_option_is_named() {
+    let call = described(&[1, 263, 2, 64], [2, 10, 13], 3);
+    let (tails, int8_prefix) = (DraftProxy::KTailR1, PrefixPrecision::Int8);
+    let refused = [
+        ("q", described(&[2, 263, 2, 64], [2, 10, 13], 3)),
+        ("q", described(&[1, 263, 2, 96], [2, 10, 13], 3)),
+        ("k", Call { k: call.k.slice(2, 0..1).unwrap(), ..call }),
+        ("video_shape", Call { prefix_tokens: 4, ..call }),
+        ("video_shape", described(&[1, 3, 2, 64], [0, 10, 13], 3)),
+        ("video_shape", described(&[1, 3, 2, 64], [2, 0, 13], 3)),
+        ("video_shape", described(&[1, 1 << 20, 2, 64], [1, 1 << 10, 1 << 10], 0)),
+        ("video_shape", described(&[1, 1 << 20, 2, 64], [1 << 20, 1, 1], 0)),
+        ("video_shape", Call { video_shape: [usize::MAX; 3], ..call }),
+        ("sparsity_ratio", Call { sparsity_ratio: 1.0, ..call }),
+        ("sparsity_ratio", Call { sparsity_ratio: -0.1, ..call }),
+        ("sparsity_ratio", Call { sparsity_ratio: f64::NAN, ..call }),
+        ("query_block_size", Call { query_block_size: 32, ..call }),
+        ("fp16_ratio", Call { fp16_ratio: -0.5, int8_ratio: 1.5, ..call }),
+        ("int8_ratio", Call { fp16_ratio: 1e-5, ..call }),
+        ("mxfp8_ratio", Call { int8_ratio: 0.5, mxfp8_ratio: 0.5, ..call }),
+        ("prefix_kv_precision", Call { prefix_kv_precision: PrefixPrecision::Mxfp8, ..call }),
+        ("prefix_kv_precision", Call { int8_ratio: 0.0, mxfp8_ratio: 1.0, prefix_kv_precision: int8_prefix, ..call }),
+        ("maxpool_weight", Call { maxpool_weight: 1.5, ..call }),
+        ("diag_jensen", Call { diag_jensen: true, maxpool_weight: 0.5, ..call }),
+        ("maxpool_weight", Call { maxpool_weight: 0.5, draftmap_proxy: tails, ..call }),
+        ("draftmap_proxy", Call { draftmap_proxy: tails, query_block_size: 128, ..call }),
+        ("nvfp4_scales", Call { nvfp4_scales: [1.0, 0.0, 1.0], ..call }),
+        ("nvfp4_scales", Call { nvfp4_scales: [1.0, 1.0, f64::INFINITY], ..call }),
+        ("enable_anchors", Call { enable_anchors: true, ..call }),
+    ];
+    call.outputs().unwrap();
+    for (expected, call) in refused {
+        let outcome = call.outputs();
+        assert!(matches!(outcome, Err(Error::Argument { name, .. }) if name == expected), "{expected}: {outcome:?}");
+    }
+    assert!(DraftProxy::named("median").unwrap_err().to_string().contains("mean, k_tail_r1 or k_tail_r2"));
+}
+
+#[test]
+fn patches_are_even_and_connected() {
+    for (height, width) in
+        (1..=24).flat_map(|height| [1, 2, 7, 19, 40].map(|width| (height, width))).chain([(135, 240)])
+    {
+        let owners = draft_partition(height, width, 64).unwrap();
+        let count = owners.len().div_ceil(64);
+        for patch in 0..count {
+            let mut reached = vec![owners.iter().position(|&owner| owner == patch).unwrap()];
+            let mut left: Vec<_> = (reached[0] + 1..owners.len()).filter(|&cell| owners[cell] == patch).collect();
+            assert!((owners.len() / count..=owners.len().div_ceil(count)).contains(&(left.len() + 1)));
+            while let Some(a) = reached.pop() {
+                let touches = |b: &mut usize| (a / width).abs_diff(*b / width) + (a % width).abs_diff(*b % width) == 1;
+                reached.extend(left.extract_if(.., touches));
+            }
+            assert!(left.is_empty(), "patch {patch} of {height} × {width}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn draft_attention_at_real_size() {
+    on_each_gpu(|rig| {
+        let call = Call { sparsity_ratio: 0.8, ..gaussian(rig, Bf16, [37, 24, 42], 479, [56, 128]) };
+        let found = run(rig, &call, Layout::Contiguous);
+        for head in [0, 55] {
+            let error = check_head(rig, &call, &found, head, 401);
+            println!("{}: head {head} of draft attention: relative L2 error {error:.2e}", rig.name);
+        }
+    });
+}
+
+mod golden {
+    use super::*;
+    use crate::vectors::Case;
+
+    /// For these correlated inputs.
+    const LIMIT: f64 = 0.010;
+
+    fn call_of(rig: &Rig, case: &Case) -> Call {
+        let ([q, k, v], args) = (case.inputs(rig), case.arguments());
+        let call = draft_attention(q, k, v, serde_json::from_value(args["video_shape"].clone()).unwrap());
+        let number = |name: &str, default| args[name].as_f64().unwrap_or(default);
+        Call {
+            prefix_tokens: number("prefix_tokens", 0.0) as usize,
+            sparsity_ratio: number("sparsity_ratio", call.sparsity_ratio),
+            query_block_size: number("query_block_size", 64.0) as usize,
+            nvfp4_ratio: number("nvfp4_ratio", 0.0),
+            int8_ratio: number("int8_ratio", 1.0),
+            fp16_ratio: number("fp16_ratio", 0.0),
+            draftmap_proxy: args["draftmap_proxy"]
+                .as_str()
+                .map_or(DraftProxy::Mean, |name| DraftProxy::named(name).unwrap()),
+            diag_jensen: args["diag_jensen"] == true,
+            maxpool_weight: number("maxpool_weight", 0.0),
+            enable_anchors: args["enable_anchors"] == true,
+            ..call
+        }
+    }
+
+    #[test]
+    #[ignore = "needs WARPLOOM_VECTORS"]
+    fn draft_attention_matches() {
+        let names =
+            ["default", "anchors", "empty-rows", "jensen", "k-tail-r1", "k-tail-r2", "maxpool", "mixed", "q128"];
+        on_each_device(|rig| {
+            for name in names {
+                let case = Case::open(&format!("draft_attention--{name}"));
+                let found = run(rig, &call_of(rig, &case), Layout::Contiguous);
+                assert_maps_agree(&found.maps.concat(), &case.values("draft_map"));
+                assert!(
+                    found.routes.concat().into_iter().map(f64::from).eq(case.values("route")),
+                    "the route of {name}"
+                );
+                let (size, values, expected) = (found.o.shape()[3], rig.values(&found.o), case.values("out"));
+                let is_zero = |row: &[f64]| row.iter().all(|&value| value == 0.0);
+                assert!(
+                    values.chunks(size).zip(expected.chunks(size)).all(|(row, wanted)| is_zero(row) == is_zero(wanted))
+                );
+                let error = assert_near(&values, &expected, LIMIT, name);
+                println!("{}: {name}: relative L2 error {error:.4}", rig.name);
+                rig.retire(&[found.o]).unwrap();
+            }
+        });
+    }
+
+    #[test]
+    #[ignore = "needs WARPLOOM_VECTORS"]
+    fn draft_partition_matches() {
+        let case = Case::open("draft_partition--grids");
+        let grids: Vec<[usize; 3]> = serde_json::from_value(case.arguments()["grids"].clone()).unwrap();
+        assert!(!grids.is_empty());
+        for [height, width, size] in grids {
+            let (name, owners) = (format!("{height}x{width}_c{size}"), draft_partition(height, width, size).unwrap());
+            assert!(owners.into_iter().map(|owner| owner as f64).eq(case.values(&name)), "{name}");
+        }
+    }
+}
