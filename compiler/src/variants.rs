@@ -182,7 +182,8 @@ impl Choice<'_> {
     /// Estimated cycles of a launch with these sizes and scalars.
     pub fn time_at(&self, sizes: &[i64], scalars: &[i64], sm_count: f64) -> f64 {
         let value = |expression: &SizeExpr| expression.evaluate(sizes, scalars).unwrap_or(i64::MAX).max(1) as f64;
-        let per_sm = (self.source.kernel.grid.iter().map(value).product::<f64>() / sm_count).ceil();
+        let together = if self.candidate.schedule.pairs_instances() { 2.0 } else { 1.0 };
+        let per_sm = (self.source.kernel.grid.iter().map(value).product::<f64>() / together / sm_count).ceil();
         per_sm.max(self.candidate.schedule.blocks_per_sm.into()) * value(&self.candidate.cost.0)
     }
 

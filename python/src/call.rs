@@ -12,14 +12,14 @@ use pyo3::{
     types::{PyCapsule, PyTuple},
 };
 use warploom_ops::Operator;
-use warploom_runtime::{Element, Stream, TensorView};
+use warploom_runtime::{Stream, TensorView};
 
 pub struct Call<'a, 'py> {
     py: Python<'py>,
     /// The first tensor's name and place, which all others must share.
     first: Option<(&'a str, Place)>,
     /// The first of PyTorch's tensors, beside which outputs are allocated.
-    like: Option<(&'static Torch, &'a Bound<'py, PyAny>, Element)>,
+    like: Option<(&'static Torch, &'a Bound<'py, PyAny>, Place)>,
     written: Vec<&'a Bound<'py, PyAny>>,
     /// The tensors of other libraries.
     capsules: Vec<Bound<'py, PyCapsule>>,
@@ -51,7 +51,7 @@ impl<'a, 'py> Call<'a, 'py> {
         let (place, view) = match Torch::attached() {
             Some(torch) if torch.is_tensor(object)? => {
                 let (place, view) = torch.read(name, object)?;
-                self.like.get_or_insert((torch, object, view.element()));
+                self.like.get_or_insert((torch, object, place));
                 self.written.extend(is_written.then_some(object));
                 (place, view)
             }
@@ -99,10 +99,10 @@ impl<'a, 'py> Call<'a, 'py> {
     /// Allocates the operator's outputs and launches it. Several outputs come as a tuple.
     pub fn run(self, operator: impl Operator + Sync) -> PyResult<Bound<'py, PyAny>> {
         let (py, outputs) = (self.py, operator.outputs().map_err(error::from_operator)?);
-        let (torch, like, element) = self.like.ok_or_else(|| {
+        let (torch, like, place) = self.like.ok_or_else(|| {
             PyTypeError::new_err("operators allocate their results with PyTorch; pass torch.from_dlpack(array)")
         })?;
-        let allocated = outputs.iter().map(|output| torch.allocate((like, element), output));
+        let allocated = outputs.iter().map(|output| torch.allocate(like, place, output));
         let (mut tensors, views): (Vec<_>, Vec<_>) = allocated.collect::<PyResult<_>>()?;
         self.launch(|site, stream| {
             operator

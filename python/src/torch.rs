@@ -9,7 +9,7 @@ use pyo3::{
     exceptions::PyRuntimeError,
     intern,
     prelude::*,
-    types::{PyDict, PyTuple, PyType},
+    types::{IntoPyDict, PyTuple, PyType},
 };
 use std::sync::OnceLock;
 use warploom_ops::Output;
@@ -43,6 +43,9 @@ pub struct Torch {
     increment_version: Py<PyAny>,
     /// A build without CUDA has none.
     raw_stream: Option<Py<PyAny>>,
+    current_gpu: Option<Py<PyAny>>,
+    /// What compiled graphs allocate with. It skips the dispatcher, and so takes half as long as `new_empty`.
+    empty_on_current_gpu: Option<Py<PyAny>>,
 }
 
 /// From now on, the tensors of this module are read directly.
@@ -50,14 +53,21 @@ pub struct Torch {
 pub fn attach_torch(torch: &Bound<PyModule>) -> PyResult<()> {
     let tensor = torch.getattr("Tensor")?.cast_into::<PyType>()?;
     let dtypes = DTYPES.iter().filter_map(|&(element, name)| Some((element, torch.getattr(name).ok()?.unbind())));
+    let core = torch.getattr("_C")?;
     let attached = Torch {
         plain_dispatch: tensor.getattr("__torch_dispatch__")?.unbind(),
         exchange: Exchange::of(&tensor),
         tensor: tensor.unbind(),
         dtypes: dtypes.collect(),
         is_grad_enabled: torch.getattr("is_grad_enabled")?.unbind(),
-        increment_version: torch.getattr("autograd")?.getattr("graph")?.getattr("increment_version")?.unbind(),
-        raw_stream: torch.getattr("_C")?.getattr_opt("_cuda_getCurrentRawStream")?.map(Bound::unbind),
+        increment_version: core.getattr("_increment_version")?.unbind(),
+        current_gpu: core.getattr_opt("_cuda_getDevice")?.map(Bound::unbind),
+        empty_on_current_gpu: core
+            .getattr("_dynamo")?
+            .getattr("guards")?
+            .getattr_opt("_empty_strided_cuda")?
+            .map(Bound::unbind),
+        raw_stream: core.getattr_opt("_cuda_getCurrentRawStream")?.map(Bound::unbind),
     };
     TORCH.get_or_init(|| attached);
     Ok(())
@@ -130,22 +140,30 @@ impl Torch {
         known.map(|&(element, _)| element).ok_or_else(|| dlpack::unknown_element(name, format_args!("{dtype:?}")))
     }
 
-    /// A contiguous tensor from PyTorch's allocator, on the device of `like`, whose type is `like_element`.
+    /// A contiguous tensor from PyTorch's allocator, beside `like`, which is in `place`.
     pub fn allocate<'py>(
         &self,
-        (like, like_element): (&Bound<'py, PyAny>, Element),
+        like: &Bound<'py, PyAny>,
+        place: Place,
         output: &Output,
     ) -> PyResult<(Bound<'py, PyAny>, TensorView<'static>)> {
         let py = like.py();
-        let mut keywords = None;
-        if output.element != like_element {
-            let dtype = self.dtypes.iter().find(|(element, _)| *element == output.element).map(|(_, dtype)| dtype);
-            keywords
-                .insert(PyDict::new(py))
-                .set_item(intern!(py, "dtype"), dtype.expect("outputs have common types"))?;
-        }
+        let (_, dtype) =
+            self.dtypes.iter().find(|(element, _)| *element == output.element).expect("outputs have common types");
         let shape = PyTuple::new(py, &output.shape)?;
-        let tensor = like.call_method(intern!(py, "new_empty"), (shape,), keywords.as_ref())?;
+        let tensor = match (&self.empty_on_current_gpu, &self.current_gpu, place) {
+            (Some(empty), Some(current), Place::Gpu(gpu))
+                if like.get_type().is(&self.tensor) && current.call0(py)?.extract::<usize>(py)? == gpu =>
+            {
+                let stride = |axis: usize| output.shape[axis + 1..].iter().map(|&size| size.max(1)).product::<usize>();
+                empty.bind(py).call1((shape, PyTuple::new(py, (0..output.shape.len()).map(stride))?, dtype))?
+            }
+            _ => like.call_method(
+                intern!(py, "new_empty"),
+                (shape,),
+                Some(&[(intern!(py, "dtype"), dtype)].into_py_dict(py)?),
+            )?,
+        };
         // A subclass or a mode may have had a say in the allocation, so it is read like any other tensor.
         let view = self.describe(output.name, &tensor)?.1;
         Ok((tensor, view))
@@ -158,6 +176,6 @@ impl Torch {
 
     /// Lets autograd notice that a tensor which it saved has been overwritten.
     pub fn note_write(&self, tensor: &Bound<PyAny>) -> PyResult<()> {
-        self.increment_version.call1(tensor.py(), (tensor,)).map(drop)
+        self.increment_version.call1(tensor.py(), ((tensor,),)).map(drop)
     }
 }

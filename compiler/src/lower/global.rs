@@ -2,7 +2,7 @@
 
 use super::numbers::{from_words, hold, to_words};
 use super::shared::VECTOR_BYTES;
-use super::strips::Strips;
+use super::strips::{LOADED_AT_ONCE, STORED_AT_ONCE, Strips};
 use super::{Context, Held, Role, Tile, scalars};
 use crate::layout::Layout;
 use crate::machine::Register;
@@ -154,7 +154,7 @@ impl Role<'_> {
             addresses.flat_map(|address| self.load_elements(address, window.tensor, element, run)).collect()
         };
         let held = self.with_best_run(window, coordinates, layout, |run| {
-            let elements = match Strips::of(window, layout).filter(|_| run == 1) {
+            let elements = match Strips::of(window, layout, LOADED_AT_ONCE).filter(|_| run == 1) {
                 Some(strips) => {
                     let zeros = vec![m.constant(Register::of(element), 0); layout.count()];
                     strips.map(m, coordinates, element, &zeros, |coordinates, _| load(coordinates, &strips.layout, 1))
@@ -178,7 +178,7 @@ impl Role<'_> {
             elements
         };
         let store_all = |run| {
-            match Strips::of(window, layout).filter(|_| run == 1) {
+            match Strips::of(window, layout, STORED_AT_ONCE).filter(|_| run == 1) {
                 Some(strips) => strips
                     .map(self.m, &coordinates, element, &elements, |at, strip| store(at, &strips.layout, 1, strip)),
                 None => store(&coordinates, layout, run, elements.clone()),

@@ -16,9 +16,18 @@ fn cluster_extents(plan: &Plan) -> Vec<SizeExpr> {
     extents
 }
 
-/// Factors of the number of instances that the host launches.
-pub fn grid_extents(plan: &Plan) -> Vec<SizeExpr> {
+/// The grid in what a cluster takes on at once.
+fn dealt_extents(plan: &Plan) -> Vec<SizeExpr> {
     let mut extents = cluster_extents(plan);
+    if let Some(last) = extents.last_mut().filter(|_| plan.schedule.pairs_instances()) {
+        *last = SizeExpr::binary(SizeOp::CeilDiv, last.clone(), SizeExpr::Constant(2));
+    }
+    extents
+}
+
+/// Factors of the number of instances, or of pairs, that the host launches.
+pub fn grid_extents(plan: &Plan) -> Vec<SizeExpr> {
+    let mut extents = dealt_extents(plan);
     extents.extend((plan.cluster_blocks() > 1).then(|| SizeExpr::Constant(plan.cluster_blocks().into())));
     extents
 }
@@ -27,10 +36,10 @@ impl Context<'_> {
     /// `body` gets each instance's position, and whether that lies in the grid.
     pub fn for_each_instance(&self, body: impl FnOnce(Vec<Value>, Value)) {
         let (m, schedule) = (self.m, &self.plan.schedule);
-        let extents: Vec<Value> = cluster_extents(self.plan).iter().map(|extent| self.size(extent)).collect();
+        let extents: Vec<Value> = dealt_extents(self.plan).iter().map(|extent| self.size(extent)).collect();
         let [own, clusters] = ["ctaid.x", "nctaid.x"].map(|name| m.div(m.special(name), self.plan.cluster_blocks()));
-        let run = |number: Value| {
-            let (mut position, mut exists) = (self.position(number, &extents), m.truth(true));
+        let run = |mut position: Vec<Value>| {
+            let mut exists = m.truth(true);
             if let Cluster::Along(axis) = schedule.cluster {
                 let along = &mut position[axis as usize];
                 *along = m.add(m.mul(*along, Cluster::BLOCKS), m.special("cluster_ctarank"));
@@ -38,19 +47,27 @@ impl Context<'_> {
             }
             body(position, exists);
         };
-        if !schedule.persistent {
-            return run(own);
-        }
-        // Dealing back and forth evens out instances that come longest first.
-        let seat = |round: Value| match schedule.longest_first {
-            true => m.select(m.nonzero(m.and(round, 1)), m.sub(m.sub(clusters, 1), own), own),
-            false => own,
+        let take = |number| {
+            let mut position = self.position(number, &extents);
+            let (Some(near), true) = (position.pop(), schedule.longest_first) else {
+                return run(self.position(number, &extents));
+            };
+            let far = m.sub(m.sub(self.size(&cluster_extents(self.plan)[position.len()]), 1), near);
+            if !schedule.pairs_instances() {
+                return run([position, vec![far]].concat());
+            }
+            m.repeat(m.int(0), m.select(m.equal(near, far), m.int(1), 2), &[], |half, _| {
+                run([position, vec![m.select(m.nonzero(half), near, far)]].concat());
+                Vec::new()
+            });
         };
+        if !schedule.persistent {
+            return take(own);
+        }
+        // The host launches no more clusters than there are things to take.
         let total = extents.iter().fold(m.int(1), |total, &extent| m.mul(total, extent));
-        let full_rounds = m.div(total, clusters);
-        let rounds = m.add(full_rounds, m.select(m.below(seat(full_rounds), m.rem(total, clusters)), m.int(1), 0));
-        m.repeat(m.int(0), rounds, &[], |round, _| {
-            run(m.add(m.mul(round, clusters), seat(round)));
+        m.repeat(m.int(0), m.add(m.div(m.sub(m.sub(total, own), 1), clusters), 1), &[], |round, _| {
+            take(m.add(m.mul(round, clusters), own));
             Vec::new()
         });
     }
@@ -68,9 +85,6 @@ impl Context<'_> {
             let (within, height) =
                 (m.add(m.mul(m.sub(*row, first_row), columns), *column), m.min(m.sub(rows, first_row), schedule.group));
             (*row, *column) = (m.add(first_row, m.rem(within, height)), m.div(within, height));
-        }
-        if let (Some(last), Some(&extent), true) = (position.last_mut(), extents.last(), schedule.longest_first) {
-            *last = m.sub(m.sub(extent, 1), *last);
         }
         position
     }

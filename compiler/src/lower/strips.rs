@@ -8,11 +8,9 @@ use warploom_dsl::ir::{Index, Window};
 use warploom_dsl::ssa::Value;
 use warploom_types::Element;
 
-/// A thread's elements in a strip, if the layout allows so few.
-const STRIP_ELEMENTS: usize = 16;
-
-/// Up to here a tile is moved at once, which waits for memory only once.
-const MOST_UNROLLED: usize = 32;
+/// A thread's elements in a strip, if the layout allows so few. Each strip of a load waits for memory, and no store does.
+pub const LOADED_AT_ONCE: usize = 16;
+pub const STORED_AT_ONCE: usize = 8;
 
 pub struct Strips<'a> {
     whole: &'a Layout,
@@ -23,7 +21,7 @@ pub struct Strips<'a> {
 }
 
 impl<'a> Strips<'a> {
-    pub fn of(window: &Window, whole: &'a Layout) -> Option<Self> {
+    pub fn of(window: &Window, whole: &'a Layout, elements: usize) -> Option<Self> {
         let firsts = window
             .axes
             .iter()
@@ -35,8 +33,7 @@ impl<'a> Strips<'a> {
                 Some(Self { whole, layout: whole.resize(axis, extent, &[])?, axis, coordinate })
             })
         });
-        cuts.filter(|_| whole.count() > MOST_UNROLLED)
-            .min_by_key(|strips| strips.layout.count().abs_diff(STRIP_ELEMENTS))
+        cuts.filter(|_| whole.count() > 2 * elements).min_by_key(|strips| strips.layout.count().abs_diff(elements))
     }
 
     /// Replaces each strip of `elements` by what `visit` makes of it and its coordinates. Registers cannot be indexed, so the

@@ -64,9 +64,21 @@ impl Work {
         let cramped_staging =
             if memory.staging.bytes > 0 { STORE_LATENCY / f64::from(memory.staging.depth) } else { 0.0 };
         // Persistent blocks get their instances by turns, however long each takes.
-        let unevenness = if schedule.persistent && self.uneven { 1.15 } else { 1.0 };
+        let unevenness = if schedule.persistent && self.uneven && !schedule.longest_first { 1.15 } else { 1.0 };
+        // With one slot, the next instance's first tile cannot be on its way before this one is done with it.
+        let reload = if self.load.streams && schedule.outer_depth == 1 {
+            MEMORY_LATENCY / f64::from(schedule.blocks_per_sm)
+        } else {
+            0.0
+        };
         let spills = if spare_registers < 0 { 4.0 - f64::from(spare_registers) / 4.0 } else { 1.0 };
-        Cost(self.cycles(schedule, false, start + cramped_staging, unevenness * spills))
+        let instances = if schedule.pairs_instances() { 2.0 } else { 1.0 };
+        Cost(self.cycles(
+            schedule,
+            false,
+            (start + cramped_staging + reload) * instances,
+            unevenness * spills * instances,
+        ))
     }
 
     fn cycles(&self, schedule: &Schedule, in_loop: bool, extra: f64, factor: f64) -> SizeExpr {

@@ -82,6 +82,13 @@ pub struct Structure {
     pub cluster: Cluster,
 }
 
+impl Schedule {
+    /// Whether a block takes the instances from both ends of the last grid axis together. All such pairs take about as long.
+    pub(crate) fn pairs_instances(&self) -> bool {
+        self.persistent && self.longest_first
+    }
+}
+
 impl fmt::Display for Schedule {
     /// As RON, which a schedule file takes as it is.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
