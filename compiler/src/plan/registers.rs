@@ -51,7 +51,7 @@ impl RegisterBudget {
         let traded =
             [40, 32, 24].map(|producer| (round((at_entry * groups).saturating_sub(producer) / consumers), producer));
         let most = traded.into_iter().rev().max_by_key(|&(consumer, _)| consumer);
-        let roomy = traded.into_iter().find(|&(consumer, _)| consumer >= needed + 3 * GRANULE);
+        let roomy = traded.into_iter().find(|&(consumer, _)| consumer >= needed + 2 * GRANULE);
         let traded = roomy.or(most).filter(|_| has_producer && at_entry < MOST_PER_THREAD);
         let in_warpgroups = draft.products.iter().filter(|product| product.unit == Unit::Warpgroup);
         let widest = in_warpgroups.map(|product| product.b.shape[1] / 2 + INSTRUCTION_OVERHEAD).max().unwrap_or(0);
