@@ -27,7 +27,7 @@ def test_each_distinct_call_is_tuned_once_and_no_data_is_touched(device, tmp_pat
     assert all(report["tried"] for report in warploom.tune(run, results=results, again=True))
 
 
-def test_a_search_goes_past_what_was_built_and_pins(device, tmp_path):
+def test_a_search_goes_past_what_was_built(device, tmp_path):
     source = shutil.copy(KERNELS, tmp_path)
     a, c = gaussian(device, 64, 64), gaussian(device, 64, 64)
     gemm, results = warploom.compile(source).gemm, tmp_path / "results.ron"
