@@ -3,21 +3,30 @@
 use crate::check::{self, refusal};
 use crate::{
     DraftAttention, Error, Operator, Operators, Output, attention, block_sparse_attention, draft_attention,
-    int8_attention, linear,
+    int8_attention, linear, sol_attn, sol_attn_rows, spike_attention,
 };
 use warploom_runtime::Element::{F16, I32};
 use warploom_runtime::TensorView;
 
 /// The names that [`Operators::check_available`] takes.
-pub const OPERATOR_NAMES: [&str; 5] =
-    ["linear", "attention", "block_sparse_attention", "int8_attention", "draft_attention"];
+pub const OPERATOR_NAMES: [&str; 8] = [
+    "linear",
+    "attention",
+    "block_sparse_attention",
+    "int8_attention",
+    "draft_attention",
+    "sol_attn",
+    "sol_attn_rows",
+    "spike_attention",
+];
 
 impl Operators {
     /// Succeeds if some variant of the operator suits the device and its driver; the error says why none does.
     pub fn check_available(&self, operator: &str) -> Result<(), Error> {
-        // Views of one element are unaligned, so what serves them serves any call. Ranking reads no memory.
+        // These views are unaligned, so what serves them serves any call. Ranking reads no memory.
         let single = |element, rank| TensorView::contiguous(0, element, &[1; 4][..rank]);
         let (matrix, heads) = (single(F16, 2)?, single(F16, 4)?);
+        let wide = TensorView::contiguous(F16.bytes() as u64, F16, &[1, 1, 1, 128])?;
         let call: &dyn Operator = match operator {
             "linear" => &linear(matrix, matrix),
             "attention" => &attention(heads, heads, heads),
@@ -27,6 +36,9 @@ impl Operators {
                 let tokens = TensorView::contiguous(2, F16, &[1, 2, 1, 64])?;
                 &DraftAttention { prefix_tokens: 1, ..draft_attention(tokens, tokens, tokens, [1; 3]) }
             }
+            "sol_attn" => &sol_attn(wide, wide, wide),
+            "sol_attn_rows" => &sol_attn_rows(wide, wide, wide),
+            "spike_attention" => &spike_attention(wide, wide, wide),
             _ => return Err(refusal!("operator", "is {operator:?}, but must be {}", check::either(&OPERATOR_NAMES))),
         };
         let apart = |(place, output): (u64, Output)| TensorView::contiguous(place << 32, output.element, &output.shape);

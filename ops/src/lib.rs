@@ -15,8 +15,13 @@ mod linear;
 mod operator;
 mod precision;
 mod quantized;
+mod routing;
 mod rows;
 mod scratch;
+mod sol;
+mod sol_rows;
+mod sol_temporal;
+mod spike;
 mod temporal;
 pub mod tuning;
 
@@ -32,6 +37,10 @@ pub use kernels::{StockKernel, bundle};
 pub use linear::{Activation, Linear, linear};
 pub use operator::{Launcher, Operator, Operators, Output, Outputs};
 pub use precision::Precision;
+pub use sol::{SolAttention, sol_attn};
+pub use sol_rows::{SolAttentionRows, ThresholdType, sol_attn_rows};
+pub use sol_temporal::{TemporalSolAttention, temporal_sol_attn};
+pub use spike::{SpikeAttention, spike_attention};
 pub use temporal::{TemporalInt8Attention, TemporalPolicy, temporal_int8_attention};
 pub use warploom_runtime as runtime;
 

@@ -145,7 +145,7 @@ impl<'a> Quantized<'a> {
             wide.into(),
             lse.into(),
         ];
-        let arguments: ArrayVec<Value, 24> = common.into_iter().chain(rest.iter().copied()).collect();
+        let arguments: ArrayVec<Value, 32> = common.into_iter().chain(rest.iter().copied()).collect();
         Ok(launch(kernel, &arguments)?)
     }
 }

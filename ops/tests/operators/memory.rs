@@ -188,6 +188,11 @@ impl Memory {
         }
     }
 
+    /// Excuses an output from `retire`, which still checks the memory round it.
+    pub fn forget(&self, view: &View) {
+        self.visit_all(view, |bytes| bytes.fill(POISON));
+    }
+
     fn allocate(&self, bytes: usize) -> u64 {
         let buffer = Buffer::new(&self.device, bytes).unwrap();
         self.buffers.borrow_mut().push_mut(buffer).address()

@@ -7,7 +7,7 @@ use warploom_ops::runtime::Element::{F16, F32};
 use warploom_ops::{Attention, Operator, TemporalPolicy, temporal_int8_attention};
 
 /// Each of `source` and `target` is the first token and the rows of a frame.
-fn policy(rig: &Rig, source: [usize; 2], target: [usize; 2], times: &[f64]) -> TemporalPolicy<'static> {
+pub fn policy(rig: &Rig, source: [usize; 2], target: [usize; 2], times: &[f64]) -> TemporalPolicy<'static> {
     TemporalPolicy {
         source_start: source[0],
         source_stop: source[0] + source[1] * times.len(),
@@ -23,7 +23,7 @@ fn policy(rig: &Rig, source: [usize; 2], target: [usize; 2], times: &[f64]) -> T
     }
 }
 
-fn bias(policy: &TemporalPolicy, times: &[f64], query: usize, key: usize) -> f64 {
+pub fn bias(policy: &TemporalPolicy, times: &[f64], query: usize, key: usize) -> f64 {
     let is_target = (policy.target_start..policy.target_stop).contains(&query);
     if !is_target || !(policy.source_start..policy.source_stop).contains(&key) {
         return 0.0;

@@ -3,6 +3,7 @@
 mod attention;
 pub mod draft;
 mod linear;
+pub mod routed;
 
 use crate::memory::{Memory, View};
 use std::fmt::Debug;

@@ -1,0 +1,250 @@
+use crate::approximate::assert_near;
+use crate::memory::{Layout, View};
+use crate::reference::routed::{BLOCK, INT8_LIMIT, Routed};
+use crate::rig::{Rig, on_each_device};
+use crate::routed::{check, refused, run, smooth, unbacked};
+use warploom_ops::runtime::Element::{Bf16, Bool, F16, F32, I32};
+use warploom_ops::{
+    SolAttention, SolAttentionRows, TemporalPolicy, TemporalSolAttention, ThresholdType, sol_attn, sol_attn_rows,
+    temporal_sol_attn,
+};
+
+fn one_head(rig: &Rig, tokens: usize) -> SolAttention<'static> {
+    let [q, k, v] = smooth(rig, Bf16, [1, tokens, 1, 128]);
+    sol_attn(q, k, v)
+}
+
+/// A one-head tensor with each value changed, given its token and channel.
+fn changed(rig: &Rig, view: View, change: impl Fn(usize, usize, f64) -> f64) -> View {
+    let value = |token, channel| change(token, channel, rig.at(&view, &[0, token, 0, channel]));
+    rig.tensor(view.element(), view.shape(), |index| value(index / 128, index % 128))
+}
+
+#[test]
+fn thresholds_sinks_and_scales() {
+    on_each_device(|rig| {
+        let [q, k, v] = smooth(rig, F16, [2, 330, 2, 128]);
+        check(rig, SolAttention { tau: 0.5, sink_q: (5, 9), ..sol_attn(q, k, v) });
+        let call = one_head(rig, 450);
+        check(rig, SolAttention { scale: Some(-0.05), sink_blocks: (6, usize::MAX), ..call });
+        check(rig, SolAttention { scale: Some(0.0), token_aug: 256, ..call });
+        check(rig, SolAttention { tail: false, tau: -0.5, ..call });
+    });
+}
+
+#[test]
+fn the_lists_may_stay_in_scratch() {
+    on_each_device(|rig| {
+        let call = SolAttention { topk_ratio: 0.3, ..one_head(rig, 300) };
+        assert_eq!(rig.compute(&call)[0], check(rig, call).rows.concat());
+    });
+}
+
+#[test]
+fn top_k_keeps_all_ties() {
+    on_each_device(|rig| {
+        let call = one_head(rig, 9 * BLOCK);
+        let k = changed(rig, call.k, |token, channel, _| rig.at(&call.k, &[0, token % (3 * BLOCK), 0, channel]));
+        let routes = check(rig, SolAttention { k, topk_ratio: 0.1, ..call }).routes;
+        assert!(routes[0][3..6] == routes[0][6..] && routes[0][6..].contains(&true), "{routes:?}");
+    });
+}
+
+#[test]
+fn top_k_of_more_blocks_than_registers_hold() {
+    on_each_device(|rig| {
+        let call = one_head(rig, 790 * BLOCK + 5);
+        let q = call.q.slice(1, 1000..1070).unwrap();
+        check(rig, SolAttention { q, q_offset: 1000, topk_ratio: 0.03, sink_blocks: (780, 783), ..call });
+    });
+}
+
+#[test]
+fn top_k_with_nothing_to_rank() {
+    on_each_device(|rig| {
+        check(rig, SolAttention { topk_ratio: 0.9, sink_blocks: (0, 3), ..one_head(rig, 250) });
+    });
+}
+
+#[test]
+fn key_biases_of_every_type_and_shape() {
+    on_each_device(|rig| {
+        let [q, k, v] = smooth(rig, Bf16, [2, 200, 1, 128]);
+        let hides_a_block = |index: usize| if index < BLOCK { f64::NEG_INFINITY } else { (index as f64).sin() };
+        for key_bias in [
+            rig.tensor(Bool, &[2, 1, 1, 200], |index| f64::from(index % 3 > 0)),
+            rig.tensor(F16, &[200], hides_a_block),
+            rig.tensor(Bf16, &[2, 200], hides_a_block),
+            rig.random(F32, &[1, 200]),
+        ] {
+            check(rig, SolAttention { key_bias: Some(key_bias), ..sol_attn(q, k, v) });
+        }
+        let key_bias = Some(rig.tensor(Bool, &[200], |_| 0.0));
+        let rows = check(rig, SolAttention { key_bias, tail: false, ..sol_attn(q, k, v) }).rows;
+        assert!(rows.concat().iter().all(|&value| value == 0.0));
+    });
+}
+
+#[test]
+fn dead_tokens_may_hold_anything() {
+    let (given, live) = ([64, -3, 17, 999, 1, 40], [64, 1, 17, 64, 1, 10]);
+    on_each_device(|rig| {
+        let spoil = |token: usize, _, value| if token % BLOCK < live[token / BLOCK] { value } else { f64::NAN };
+        let [q, k, v] = smooth(rig, F16, [1, 330, 1, 128]).map(|view| changed(rig, view, spoil));
+        let (block_len, coarse_gate) = (Some(rig.tensor(I32, &[6], |block| given[block].into())), Some(v));
+        check(rig, SolAttention { block_len, ..sol_attn(q, k, v) });
+        check(
+            rig,
+            SolAttention { block_len, coarse_gate, key_bias: Some(rig.random(F32, &[330])), ..sol_attn(q, k, v) },
+        );
+    });
+}
+
+#[test]
+fn an_outlier_channel_and_a_shared_key_offset() {
+    on_each_device(|rig| {
+        let [q, k, v] = smooth(rig, F16, [1, 330, 1, 128]);
+        let loud = |view| changed(rig, view, |_, channel, value| if channel == 5 { 6.0 * value } else { value });
+        check(rig, sol_attn(loud(q), loud(k), v));
+        let k = changed(rig, k, |_, channel, value| value + 56.0 * (channel as f64).sin());
+        check(rig, sol_attn(q, k, v));
+        check(rig, sol_attn_rows(q, k, v));
+    });
+}
+
+#[test]
+fn row_tails_in_every_arithmetic() {
+    on_each_device(|rig| {
+        for element in [F16, Bf16] {
+            let [q, k, v] = smooth(rig, element, [1, 330, 2, 128]);
+            for (int8_qk, int8_pv) in [(false, false), (true, false), (true, true)] {
+                check(rig, SolAttentionRows { int8_qk, int8_pv, ..sol_attn_rows(q, k, v) });
+            }
+        }
+    });
+}
+
+#[test]
+fn row_tails_with_exact_thresholds_and_sink_tokens() {
+    on_each_device(|rig| {
+        let [q, k, v] = smooth(rig, Bf16, [1, 520, 1, 128]);
+        let call =
+            SolAttentionRows { thresh_type: ThresholdType::Exact, tau: 0.7, kv_splits: 4, ..sol_attn_rows(q, k, v) };
+        check(rig, SolAttentionRows { sink_tokens: 9, sink_q: (2, 3), ..call });
+        check(rig, SolAttentionRows { sink_tokens: 2, sink_start: Some(127), sink_blocks: (7, 8), ..call });
+        check(rig, SolAttentionRows { sink_start: Some(70), scale: Some(-0.1), ..call });
+    });
+}
+
+#[test]
+fn a_bad_option_is_named() {
+    let [x, long, narrow] = [[1, 100, 2, 128], [1, 200, 2, 128], [1, 100, 2, 64]].map(|shape| unbacked(F16, &shape));
+    let (call, one_head) = (sol_attn(x, x, x), x.slice(2, 0..1).unwrap());
+    refused("q", sol_attn(narrow, narrow, narrow));
+    refused("k", sol_attn(long, x, x));
+    refused("k", sol_attn(x, one_head, one_head));
+    refused("v", sol_attn(x, x, narrow));
+    refused("tau", SolAttention { tau: f32::NAN, ..call });
+    refused("topk_ratio", SolAttention { topk_ratio: 1.0, ..call });
+    refused("sink_blocks", SolAttention { sink_blocks: (2, 1), ..call });
+    refused("sink_q", SolAttention { sink_q: (2, 1), ..call });
+    refused("token_aug", SolAttention { token_aug: 100, ..call });
+    refused("q_offset", SolAttention { q_offset: 101, ..sol_attn(x, long, long) });
+    refused("key_bias", SolAttention { key_bias: Some(unbacked(F32, &[1, 2, 1, 100])), ..call });
+    refused("block_len", SolAttention { block_len: Some(unbacked(I32, &[3])), ..call });
+    refused("coarse_gate", SolAttention { coarse_gate: Some(x), ..sol_attn(x, long, long) });
+    refused("k", sol_attn_rows(x, long, long));
+    refused("int8_pv", SolAttentionRows { int8_pv: true, ..sol_attn_rows(x, x, x) });
+    refused("kv_splits", SolAttentionRows { kv_splits: 3, ..sol_attn_rows(x, x, x) });
+    assert!("full".parse::<ThresholdType>().unwrap_err().to_string().contains("thresh_type"));
+}
+
+#[test]
+fn a_temporal_policy_is_a_key_bias_for_each_frame() {
+    on_each_device(|rig| {
+        let (plain, times) = (one_head(rig, 500), [0.0, 0.5]);
+        let policy = crate::temporal::policy(rig, [7, 70], [190, 150], &times);
+        let [q, k, v] = [plain.q, plain.k, plain.v].map(|view| view.transpose(1, 2).unwrap());
+        let call = TemporalSolAttention { sink_q: (7, 8), return_route: true, ..temporal_sol_attn(q, k, v, policy) };
+        let outcome = run(rig, &call, Layout::Contiguous);
+        let head = plain.head(rig, 0, 0);
+        for query in [189, 190, 339, 340, 489, 490] {
+            let key_bias = Some(rig.tensor(F32, &[500], |key| crate::temporal::bias(&policy, &times, query, key)));
+            let alike = SolAttention { tau: 1.3, sink_blocks: (0, 3), sink_q: (7, 8), key_bias, ..plain };
+            let route = alike.route(&head, query / BLOCK);
+            assert_eq!(outcome.routes[query / BLOCK], route);
+            assert_near(&outcome.rows[query], &alike.row(rig, &head, query, &route), INT8_LIMIT, query);
+        }
+        refused("tau", TemporalSolAttention { tau: 4.5, ..call });
+        refused("sink_q", TemporalSolAttention { sink_q: (0, 9), ..call });
+        refused("falloff", TemporalSolAttention { policy: TemporalPolicy { falloff: 0.0, ..policy }, ..call });
+    });
+}
+
+mod golden {
+    use super::*;
+    use crate::vectors::Case;
+
+    fn call_of(rig: &Rig, case: &Case) -> SolAttention<'static> {
+        let ([mut q, k, v], arguments) = (case.inputs(rig), case.arguments());
+        if let Some(rows) = case.metadata("q_rows") {
+            let [start, end]: [usize; 2] = serde_json::from_str(&rows).unwrap();
+            q = q.slice(1, start..end).unwrap();
+        }
+        let number = |name: &str| arguments[name].as_f64();
+        let pair = |name: &str| serde_json::from_value(arguments[name].clone()).unwrap_or((0, 0));
+        SolAttention {
+            tau: number("tau").unwrap_or(1.0) as f32,
+            scale: number("scale").map(|scale| scale as f32),
+            sink_blocks: pair("sink_blocks"),
+            sink_q: pair("sink_q"),
+            key_bias: case.upload(rig, "key_bias"),
+            topk_ratio: number("topk_ratio").unwrap_or(0.0),
+            tail: arguments["tail"].as_bool().unwrap_or(true),
+            block_len: case.upload(rig, "block_len"),
+            coarse_gate: case.upload(rig, "coarse_gate"),
+            q_offset: number("q_offset").unwrap_or(0.0) as usize,
+            ..sol_attn(q, k, v)
+        }
+    }
+
+    #[test]
+    #[ignore = "needs WARPLOOM_VECTORS"]
+    fn routes_and_results() {
+        on_each_device(|rig| {
+            for name in ["default", "batch", "block-len-coarse", "key-bias", "q-offset", "sinks", "topk"] {
+                let case = Case::open(&format!("sol_attn--{name}"));
+                let call = call_of(rig, &case);
+                let outcome = check(rig, call);
+                let route: Vec<_> = case.tensor("route").unwrap().to_f64().iter().map(|&mark| mark == 1.0).collect();
+                assert_eq!(outcome.routes.concat(), route, "{name}");
+                let (live, out) = (call.head(rig, 0, 0).live_queries, case.tensor("out").unwrap().to_f64());
+                let tokens = (0..outcome.rows.len()).map(|row| row / call.q.shape()[2] % call.q.shape()[1]);
+                let rows = tokens.zip(outcome.rows.iter().zip(out.chunks(128)));
+                let (found, expected): (Vec<f64>, Vec<f64>) = (rows
+                    .filter(|(token, _)| token % BLOCK < live[token / BLOCK]))
+                .flat_map(|(_, (found, expected))| found.iter().copied().zip(expected.iter().copied()))
+                .unzip();
+                println!(
+                    "{}: {name}: relative L2 error {:.4}",
+                    rig.name,
+                    assert_near(&found, &expected, INT8_LIMIT, name)
+                );
+            }
+        });
+    }
+
+    #[test]
+    #[ignore = "needs WARPLOOM_VECTORS"]
+    fn the_temporal_case() {
+        let case = Case::open("temporal_sol_attn--policy");
+        on_each_device(|rig| {
+            let [q, k, v] = case.inputs(rig).map(|view| view.transpose(1, 2).unwrap());
+            let found =
+                rig.compute(&temporal_sol_attn(q, k, v, crate::temporal::golden::policy_of(rig, &case))).remove(0);
+            // With one head, the order of the axes makes no difference.
+            let error = assert_near(&found, &case.tensor("out").unwrap().to_f64(), INT8_LIMIT, &rig.name);
+            println!("{}: relative L2 error {error:.4}", rig.name);
+        });
+    }
+}
