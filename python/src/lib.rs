@@ -4,6 +4,7 @@
 
 mod call;
 mod dlpack;
+mod draft;
 mod error;
 mod kernel;
 mod lazy;
@@ -18,6 +19,7 @@ mod tuning;
 mod _native {
     #[pymodule_export]
     use crate::{
+        draft::{draft_attention, draft_partition},
         error::{CompileError, NeedsDispatcher},
         kernel::{Kernel, compile, load},
         operators::{attention, attention_with_lse, block_sparse_attention, check_available, linear},

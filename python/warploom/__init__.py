@@ -4,6 +4,7 @@ CUDA tensors run on their GPU. CPU tensors run on the simulator if WARPLOOM_DEVI
 """
 
 from ._availability import check_available, is_available
+from ._draft import draft_attention, draft_attention_is_available, draft_partition
 from ._kernels import Kernel, Module, compile, load
 from ._native import OPERATORS, VERSION, CompileError
 from ._operators import attention, block_sparse_attention, linear
@@ -19,6 +20,9 @@ __all__ = [
     "block_sparse_attention",
     "check_available",
     "compile",
+    "draft_attention",
+    "draft_attention_is_available",
+    "draft_partition",
     "is_available",
     "linear",
     "load",
