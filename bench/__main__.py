@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import attention, gemm, overhead, results
+from . import attention, draft, gemm, overhead, results
 from .harness import Setting, compare
 from .results import Comparison, Entry, Row
 
@@ -20,6 +20,7 @@ ROWS = {
     "gemm-gelu": gemm.with_gelu,
     "gemm-fp8": gemm.fp8,
     "attention-dense": attention.dense,
+    "draft-video": draft.video,
     "host-call": overhead.small_call,
     "host-compile": overhead.first_result,
     "attention-sparse": attention.sparse,

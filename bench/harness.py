@@ -31,6 +31,13 @@ class Setting:
     def gaussian(self, *shape: int) -> Tensor:
         return torch.randn(shape, dtype=torch.bfloat16, device=self.device)
 
+    def smooth(self, batch: int, tokens: int, *rest: int) -> Tensor:
+        """Like the activations of a video: it drifts over about 256 tokens, with some noise and a constant offset."""
+        knots, place = self.gaussian(batch, tokens // 256 + 2, *rest), torch.arange(tokens, device=self.device)
+        share = (place % 256 / 256).to(knots.dtype).view(tokens, *[1] * len(rest))
+        drift = knots[:, place // 256].lerp_(knots[:, place // 256 + 1], share)
+        return drift.add_(self.gaussian(batch, tokens, *rest), alpha=0.5).add_(self.gaussian(*rest), alpha=0.5)
+
     def sample(self, count: int) -> Tensor:
         """Some indices below `count`, the first and the last among them."""
         drawn = torch.randint(count, (SAMPLED_ROWS,), device=self.device)
