@@ -48,7 +48,7 @@ pub struct Variant {
     /// The entry's parameters, in order.
     pub arguments: Vec<Argument>,
     /// The estimated cycles of one SM that an instance takes up. Selection multiplies it by the instances that the
-    /// busiest SM runs, or by `grid.blocks_per_sm` if that is more.
+    /// busiest SM runs, or by `grid.blocks_per_sm` if that is more, and adds a fixed cost for clusters.
     pub cycles: SizeExpr,
 }
 

@@ -10,6 +10,8 @@ use std::cmp::Reverse;
 use warploom_types::Bindings;
 
 const MAX_INSTANCES: i64 = i32::MAX as i64;
+/// What a launch in clusters costs more: about 4 µs on an H100.
+const CLUSTER_START_CYCLES: i64 = 7000;
 
 /// A variant that can serve a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,7 +103,12 @@ impl Kernel {
         }
         let on_busiest_sm = instances.div_ceil(device.sm_count.max(1)).max(variant.grid.blocks_per_sm);
         let cycles = bindings.evaluate(&variant.cycles).unwrap_or(i64::MAX);
-        Ok(Candidate { id, instances, estimated_cycles: cycles.saturating_mul(on_busiest_sm.into()) })
+        let start = if variant.grid.cluster > 1 { CLUSTER_START_CYCLES } else { 0 };
+        Ok(Candidate {
+            id,
+            instances,
+            estimated_cycles: cycles.saturating_mul(on_busiest_sm.into()).saturating_add(start),
+        })
     }
 }
 
