@@ -69,12 +69,12 @@ pub struct Operators {
 
 impl Operators {
     pub fn new(device: &Arc<dyn Device>) -> Self {
-        Self { device: device.clone(), architecture: None, kernels: Default::default() }
+        Self { device: device.clone(), architecture: None, kernels: [const { OnceLock::new() }; _] }
     }
 
     /// Uses the code of one target alone, such as `sm80` on a newer GPU.
     pub fn restrict_to(self, architecture: &str) -> Self {
-        Self { architecture: Some(architecture.to_owned()), kernels: Default::default(), ..self }
+        Self { architecture: Some(architecture.to_owned()), kernels: [const { OnceLock::new() }; _], ..self }
     }
 
     /// Checks the call and queues it on `stream`. It neither waits nor allocates device memory.
