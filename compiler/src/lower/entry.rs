@@ -4,6 +4,7 @@ use super::channel::{Cursor, load_map};
 use super::{Context, Cursors, FIRST_TURN_BARRIER, Role};
 use crate::layout::{LANES, WARPS_PER_GROUP};
 use crate::plan::{Memory, Program};
+use warploom_types::{ParamKind, Presence};
 
 const TURN_THREADS: u32 = 2 * WARPS_PER_GROUP * LANES;
 
@@ -46,9 +47,12 @@ impl Context<'_> {
             }
         });
         if plan.producer.is_some() {
-            let prefetch = || {
-                plan.draft.channels.iter().for_each(|channel| m.prefetch_tensor_map(self.argument(load_map(channel))))
-            };
+            // A tensor that is left out has no map.
+            let required = plan.draft.channels.iter().filter(|channel| {
+                let kind = &plan.source.kernel.signature.param(channel.window.tensor).kind;
+                matches!(kind, ParamKind::Tensor { presence: Presence::Required, .. })
+            });
+            let prefetch = || required.clone().for_each(|own| m.prefetch_tensor_map(self.argument(load_map(own))));
             m.when(m.equal(self.thread.warp, plan.schedule.warps), || m.when(m.elect(), prefetch));
         }
         let sync = || {
