@@ -19,15 +19,21 @@ impl Rig {
     /// Also checks that the call wrote all of `results` and nothing round them.
     #[track_caller]
     pub fn compute_into(&self, call: &impl Operator, results: &[View]) -> Vec<Vec<f64>> {
+        self.launch_into(call, results);
+        let values = results.iter().map(|view| self.values(view)).collect();
+        self.retire(results).unwrap();
+        values
+    }
+
+    /// Runs the call, and brings `results` to the host.
+    #[track_caller]
+    pub fn launch_into(&self, call: &impl Operator, results: &[View]) {
         // The scratch has just the size that was asked for, and starts as NaN.
         let scratch = call.outputs().unwrap().into_iter().filter(|output| output.is_scratch());
         let scratch = scratch.map(|output| self.tensor(output.element, &output.shape, |_| 255.0));
         let outputs: Vec<_> = results.iter().copied().chain(scratch).collect();
         self.operators.run(call, &outputs, Stream::DEFAULT).unwrap_or_else(|error| panic!("{}: {error}", self.name));
         self.fetch(Stream::DEFAULT).unwrap();
-        let values = results.iter().map(|view| self.values(view)).collect();
-        self.retire(results).unwrap();
-        values
     }
 
     pub fn values(&self, view: &View) -> Vec<f64> {

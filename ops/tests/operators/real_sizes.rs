@@ -1,13 +1,14 @@
 //! Sampled rows at the sizes of diffusion transformers, which only a GPU gets through.
 
+use crate::approximate::assert_near;
 use crate::block_sparse::sparse;
 use crate::linear::plain;
-use crate::memory::{Layout, unflatten};
+use crate::memory::{Layout, View, unflatten};
 use crate::reference::{Reference, rounding};
 use crate::rig::{Rig, on_each_gpu};
 use warploom_ops::runtime::Element::{Bf16, E4m3, F32};
 use warploom_ops::runtime::Stream;
-use warploom_ops::{Activation, Attention, Linear, attention, linear};
+use warploom_ops::{Activation, Attention, Linear, attention, int8_attention, linear};
 
 /// Rows are sampled in short stretches, the first and the last among them, as each new head costs the reference most.
 const STRETCHES: usize = 8;
@@ -15,15 +16,18 @@ const ROWS_IN_A_STRETCH: usize = 3;
 /// Batch, heads, queries and head size.
 const H3: [usize; 4] = [1, 56, 37775, 128];
 
-fn check_sample(rig: &Rig, label: &str, call: &impl Reference, layout: Layout) {
-    let outputs = rig.outputs(call, layout);
-    let leading = outputs[0].shape().split_last().unwrap().1;
+fn sampled_rows(output: &View) -> Vec<Vec<usize>> {
+    let leading = output.shape().split_last().unwrap().1;
     let (count, apart) = (leading.iter().product::<usize>(), 41);
     let last_start = count - 1 - (ROWS_IN_A_STRETCH - 1) * apart;
     let starts = (0..STRETCHES).map(|stretch| last_start * stretch / (STRETCHES - 1));
-    let rows = starts.flat_map(|start| (0..ROWS_IN_A_STRETCH).map(move |row| unflatten(start + row * apart, leading)));
+    starts.flat_map(|start| (0..ROWS_IN_A_STRETCH).map(move |row| unflatten(start + row * apart, leading))).collect()
+}
+
+fn check_sample(rig: &Rig, label: &str, call: &impl Reference, layout: Layout) {
+    let outputs = rig.outputs(call, layout);
     let launched = rig.operators.run(call, &outputs, Stream::DEFAULT);
-    let error = rig.pass(call, rig.judge(call, &outputs, launched, &rows.collect::<Vec<_>>()));
+    let error = rig.pass(call, rig.judge(call, &outputs, launched, &sampled_rows(&outputs[0])));
     println!("{}: {label}: relative L2 error {error:.2e}", rig.name);
     // One rounding errs by under half of its bound on average, and attention rounds twice.
     assert!(error <= rounding(Bf16).0, "{label} on {}", rig.name);
@@ -85,6 +89,24 @@ fn attention_at_real_sizes() {
         let label = format!("attention of {q:?} to {keys} keys{}", if is_causal { ", causal" } else { "" });
         on_each_gpu(|rig| {
             check_sample(rig, &label, &Attention { is_causal, ..heads(rig, q, keys) }, Layout::Interleaved)
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn int8_attention_at_real_sizes() {
+    for q in [[1, 24, 4608, 128], H3] {
+        on_each_gpu(|rig| {
+            let call = heads(rig, q, q[2]);
+            let o = rig.output(Bf16, &q, Layout::Interleaved);
+            rig.launch_into(&int8_attention(call.q, call.k, call.v), &[o]);
+            let rows = sampled_rows(&o);
+            let found: Vec<_> = rows.iter().flat_map(|row| rig.line(&o, row, q[3])).collect();
+            let expected: Vec<_> = call.expect(rig, &rows).concat().iter().map(|expected| expected.value).collect();
+            rig.retire(&[o]).unwrap();
+            let error = assert_near(&found, &expected, 0.03, q);
+            println!("{}: 8-bit attention of {q:?}: relative L2 error {error:.2e}", rig.name);
         });
     }
 }
