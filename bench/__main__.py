@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import attention, draft, gemm, overhead, results
+from . import attention, draft, gemm, low_bit, overhead, results
 from .harness import Setting, compare
 from .results import Comparison, Entry, Row
 
@@ -21,6 +21,9 @@ ROWS = {
     "gemm-fp8": gemm.fp8,
     "attention-dense": attention.dense,
     "draft-video": draft.video,
+    "int8-video": low_bit.video,
+    "int8-image": low_bit.image,
+    "int8-temporal": low_bit.temporal,
     "host-call": overhead.small_call,
     "host-compile": overhead.first_result,
     "attention-sparse": attention.sparse,
@@ -30,7 +33,11 @@ ROWS = {
 def describe_machine(setting: Setting) -> str:
     if not setting.is_real:
         return f"the simulator ({os.environ.get('WARPLOOM_DEVICE')}), tiny shapes"
-    peers = [f"{own.name} {own.version}" for name in ("triton", "fa3-fwd") for own in metadata.distributions(name=name)]
+    peers = [
+        f"{own.name} {own.version}"
+        for name in ("triton", "fa3-fwd", "comfy-kitchen")
+        for own in metadata.distributions(name=name)
+    ]
     versions = [f"PyTorch {torch.__version__}", f"cuDNN {torch.backends.cudnn.version()}", *peers]
     return ", ".join([torch.cuda.get_device_name(), *versions, str(datetime.date.today())])
 

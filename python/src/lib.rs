@@ -8,6 +8,7 @@ mod draft;
 mod error;
 mod kernel;
 mod lazy;
+mod low_bit;
 mod operators;
 mod site;
 mod source;
@@ -22,6 +23,9 @@ mod _native {
         draft::{draft_attention, draft_partition},
         error::{CompileError, NeedsDispatcher},
         kernel::{Kernel, compile, load},
+        low_bit::{
+            int8_attention, int8_attention_from_prequantized, prequantize_int8_attention, temporal_int8_attention,
+        },
         operators::{attention, attention_with_lse, block_sparse_attention, check_available, linear},
         torch::{attach_torch, refuse_gradient},
         tuning::{RecordedCall, record},

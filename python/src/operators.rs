@@ -8,7 +8,8 @@ use crate::{
     torch::Torch,
 };
 use pyo3::prelude::*;
-use warploom_ops::{Attention, BlockSparseAttention, Linear};
+use warploom_ops::{Attention, BlockSparseAttention, Error, Launcher, Linear, Operator, Outputs};
+use warploom_runtime::TensorView;
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -42,6 +43,23 @@ pub fn linear<'py>(
     call.run(operator)
 }
 
+/// Gives `o` as `[B, Sq, H, Dv]`.
+struct TokensFirst<'a>(Attention<'a>);
+
+impl Operator for TokensFirst<'_> {
+    fn outputs(&self) -> Result<Outputs, Error> {
+        let mut outputs = self.0.outputs()?;
+        outputs[0].shape.swap(1, 2);
+        Ok(outputs)
+    }
+
+    fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
+        let mut outputs = outputs.to_vec();
+        outputs[0] = outputs[0].transpose(1, 2)?;
+        self.0.launches(&outputs, launch)
+    }
+}
+
 /// An operator's schema fixes the number of its results, so there are two of these.
 macro_rules! attention {
     ($name:ident, return_lse: $return_lse:literal) => {
@@ -54,12 +72,14 @@ macro_rules! attention {
             is_causal: bool,
             scale: Option<f32>,
             precision: &str,
+            tokens_first: bool,
         ) -> PyResult<Object<'py>> {
             let precision = precision.parse().map_err(error::from_operator)?;
             let mut call = Call::new(q.py());
             let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
             let attn_mask = call.optional("attn_mask", attn_mask)?;
-            call.run(Attention { q, k, v, attn_mask, is_causal, scale, return_lse: $return_lse, precision })
+            let operator = Attention { q, k, v, attn_mask, is_causal, scale, return_lse: $return_lse, precision };
+            if tokens_first { call.run(TokensFirst(operator)) } else { call.run(operator) }
         }
     };
 }

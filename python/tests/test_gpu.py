@@ -38,6 +38,22 @@ def test_a_graph_captures_calls_never_seen_before():
     assert torch.equal(captured, block())
 
 
+def test_a_graph_captures_8_bit_attention():
+    heads, visible = gaussian("cuda", 3, 1, 2, 333, 128), torch.rand(333, device="cuda") < 0.5
+    policy = warploom.temporal_attention.TemporalPolicy(0, 100, 200, 300, 50, 50, [0.0, 0.5])
+
+    def block():
+        masked = warploom.int8_attention(*heads, attn_mask=visible)
+        return masked + warploom.temporal_attention.int8_attention(*heads, policy)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = block()
+    heads.normal_()
+    graph.replay()
+    assert torch.equal(captured, block())
+
+
 def test_the_tensors_device_decides():
     last = torch.cuda.device_count() - 1
     x, weight = gaussian(last, 9, 64), gaussian(last, 48, 64)

@@ -57,8 +57,9 @@ def test_operators_need_no_compiler_and_no_recent_pytorch():
     assert script(source, PATH="", CUDA_VISIBLE_DEVICES="").startswith("False torch.Size([9, 48])")
 
 
-def test_the_guide_runs(tmp_path):
-    guide = (ROOT / "docs/python.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("page", ["python.md", "attention.md"])
+def test_the_guide_runs(tmp_path, page):
+    guide = (ROOT / "docs" / page).read_text(encoding="utf-8")
     for name, text in re.findall(r"Save this as `(.*)`:\n\n```tile\n((?s:.*?))```", guide):
         (tmp_path / name).write_text(text, encoding="utf-8")
     examples = re.findall(r"```python\n((?s:.*?))```", guide)

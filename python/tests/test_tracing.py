@@ -26,6 +26,8 @@ def samples(device):
         "linear fp8 f16": (x.to(FP8), weight.to(FP8), gaussian(device, 16).half()),
         "attention": (heads, heads, heads[..., :32], None, True),
         "attention_with_lse": (heads, heads, heads),
+        "attention_with_lse by token": (heads, heads, heads, None, False, None, "int8", True),
+        "int8_attention": (heads, heads, heads),
         "block_sparse_attention": (heads, heads, heads, lists, lists[..., 0] + 1),
     }
 

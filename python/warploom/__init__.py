@@ -3,11 +3,28 @@
 CUDA tensors run on their GPU. CPU tensors run on the simulator if WARPLOOM_DEVICE is set, as to `sim:sm90`.
 """
 
+from . import temporal_attention
+from ._aliases import install_aliases
 from ._availability import check_available, is_available
 from ._draft import draft_attention, draft_attention_is_available, draft_partition
+from ._int8 import (
+    PrequantizedAttention,
+    int8_attention,
+    int8_attention_from_prequantized,
+    int8_attention_is_available,
+    prequantize_int8_attention,
+)
 from ._kernels import Kernel, Module, compile, load
 from ._native import OPERATORS, VERSION, CompileError
 from ._operators import attention, block_sparse_attention, linear
+from ._sage import (
+    sageattn,
+    sageattn3_blackwell,
+    sageattn_qk_int8_pv_fp8_cuda,
+    sageattn_qk_int8_pv_fp8_cuda_sm90,
+    sageattn_qk_int8_pv_fp16_cuda,
+    sageattn_qk_int8_pv_fp16_triton,
+)
 from ._tuning import tune
 
 __version__ = VERSION
@@ -16,6 +33,7 @@ __all__ = [
     "CompileError",
     "Kernel",
     "Module",
+    "PrequantizedAttention",
     "attention",
     "block_sparse_attention",
     "check_available",
@@ -23,8 +41,20 @@ __all__ = [
     "draft_attention",
     "draft_attention_is_available",
     "draft_partition",
+    "install_aliases",
+    "int8_attention",
+    "int8_attention_from_prequantized",
+    "int8_attention_is_available",
     "is_available",
     "linear",
     "load",
+    "prequantize_int8_attention",
+    "sageattn",
+    "sageattn3_blackwell",
+    "sageattn_qk_int8_pv_fp16_cuda",
+    "sageattn_qk_int8_pv_fp16_triton",
+    "sageattn_qk_int8_pv_fp8_cuda",
+    "sageattn_qk_int8_pv_fp8_cuda_sm90",
+    "temporal_attention",
     "tune",
 ]

@@ -3,9 +3,9 @@
 from importlib.util import find_spec
 
 if find_spec("torch"):
-    from ._torch import current_gpu, is_traced, kernel_operator, run_operator
+    from ._torch import current_gpu, float_tensor, is_traced, kernel_operator, run_operator
 else:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from . import _native
@@ -19,8 +19,11 @@ else:
     def kernel_operator(kernel: _native.Kernel) -> Callable[..., None]:
         return lambda *positional, **named: kernel.launch(positional, named)
 
+    def float_tensor(values: Sequence[float], like: Any) -> Any:
+        raise ImportError("operators need PyTorch, which is not installed")
+
     def run_operator(name: str, *arguments: object) -> Any:
         raise ImportError(f"warploom.{name} needs PyTorch, which is not installed")
 
 
-__all__ = ["current_gpu", "is_traced", "kernel_operator", "run_operator"]
+__all__ = ["current_gpu", "float_tensor", "is_traced", "kernel_operator", "run_operator"]

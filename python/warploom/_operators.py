@@ -92,7 +92,7 @@ def attention(
         return_lse: Also return each query's log-sum-exp of its scores, as float32 `[B, H, Sq]`.
     """
     name = "attention_with_lse" if return_lse else "attention"
-    results: Tensor | tuple[Tensor, Tensor] = run_operator(name, q, k, v, attn_mask, is_causal, scale, precision)
+    results: Tensor | tuple[Tensor, Tensor] = run_operator(name, q, k, v, attn_mask, is_causal, scale, precision, False)
     return results
 
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -29,6 +29,14 @@ def is_traced() -> bool:
 
 def current_gpu() -> int:
     return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+
+
+def float_tensor(values: Sequence[float], like: Tensor) -> Tensor:
+    """The values as float32 on the device of `like`, with no wait for the device."""
+    # A graph cannot hold a copy from memory that is about to be freed.
+    if values and (is_traced() or like.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return torch.stack([like.new_full((), value, dtype=torch.float32) for value in values])
+    return torch.tensor(values, dtype=torch.float32, device="cpu").to(like.device, non_blocking=True)
 
 
 def run_operator(name: str, *arguments: object) -> Any:
@@ -76,13 +84,27 @@ def fake_attention(q: Tensor, k: Tensor, v: Tensor, *_: object) -> Tensor:
     return q.new_empty((*q.shape[:-1], v.shape[-1]))
 
 
-def fake_attention_with_lse(q: Tensor, k: Tensor, v: Tensor, *_: object) -> tuple[Tensor, Tensor]:
-    return fake_attention(q, k, v), q.new_empty(q.shape[:-1], dtype=torch.float32)
+def fake_dense_attention(q: Tensor, k: Tensor, v: Tensor, *rest: object) -> Tensor:
+    tokens_first = rest[-1]
+    return fake_attention(q.transpose(1, 2) if tokens_first else q, k, v)
+
+
+def fake_attention_with_lse(q: Tensor, k: Tensor, v: Tensor, *rest: object) -> tuple[Tensor, Tensor]:
+    return fake_dense_attention(q, k, v, *rest), q.new_empty(q.shape[:-1], dtype=torch.float32)
+
+
+def fake_codes(q: Tensor, *_: object) -> Tensor:
+    # Only the operator knows how it lays them out.
+    return q.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.uint8)
+
+
+def fake_from_codes(codes: Tensor, dtype: torch.dtype, q: list[int], k: list[int], v: list[int], _: object) -> Tensor:
+    return codes.new_empty((*q[:-1], v[-1]), dtype=dtype)
 
 
 HEADS = "Tensor q, Tensor k, Tensor v"
 SOFTMAX = 'float? scale=None, str precision="exact"'
-ATTENTION = f"({HEADS}, Tensor? attn_mask=None, bool is_causal=False, {SOFTMAX})"
+ATTENTION = f"({HEADS}, Tensor? attn_mask=None, bool is_causal=False, {SOFTMAX}, bool tokens_first=False)"
 define(
     "linear",
     "(Tensor x, Tensor weight, Tensor? bias=None, str? activation=None, Tensor? gate=None, Tensor? residual=None,"
@@ -90,12 +112,38 @@ define(
     _native.linear,
     fake_linear,
 )
-define("attention", f"{ATTENTION} -> Tensor", _native.attention, fake_attention)
+define("attention", f"{ATTENTION} -> Tensor", _native.attention, fake_dense_attention)
 define("attention_with_lse", f"{ATTENTION} -> (Tensor, Tensor)", _native.attention_with_lse, fake_attention_with_lse)
 define(
     "block_sparse_attention",
     f"({HEADS}, Tensor block_indices, Tensor block_counts, int[2] block_size=[64, 64], {SOFTMAX}) -> Tensor",
     _native.block_sparse_attention,
+    fake_attention,
+)
+define(
+    "int8_attention",
+    f"({HEADS}, Tensor? attn_mask=None, float? scale=None) -> Tensor",
+    _native.int8_attention,
+    fake_attention,
+)
+define(
+    "prequantize_int8_attention",
+    f"({HEADS}, float? scale=None) -> Tensor",
+    _native.prequantize_int8_attention,
+    fake_codes,
+)
+define(
+    "int8_attention_from_prequantized",
+    "(Tensor codes, ScalarType dtype, SymInt[4] q_shape, SymInt[4] k_shape, SymInt[4] v_shape, Tensor? attn_mask=None)"
+    " -> Tensor",
+    _native.int8_attention_from_prequantized,
+    fake_from_codes,
+)
+POLICY = "Tensor frame_times, SymInt[6] bounds, float[] penalty"
+define(
+    "temporal_int8_attention",
+    f"({HEADS}, {POLICY}, float? scale=None) -> Tensor",
+    _native.temporal_int8_attention,
     fake_attention,
 )
 

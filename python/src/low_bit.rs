@@ -1,0 +1,88 @@
+//! The operators of 8-bit attention. Each takes its arguments in the order of its schema in `_torch.py`.
+#![allow(clippy::too_many_arguments)]
+
+use crate::{call::Call, torch::Torch};
+use pyo3::{exceptions::PyTypeError, prelude::*};
+use warploom_ops::{
+    Int8Attention, Int8AttentionFromPrequantized, PrequantizeInt8Attention, TemporalInt8Attention, TemporalPolicy,
+};
+use warploom_runtime::TensorView;
+
+type Object<'py> = Bound<'py, PyAny>;
+
+#[pyfunction]
+pub fn int8_attention<'py>(
+    q: &Object<'py>,
+    k: &Object<'py>,
+    v: &Object<'py>,
+    attn_mask: Option<&Object<'py>>,
+    scale: Option<f32>,
+) -> PyResult<Object<'py>> {
+    let mut call = Call::new(q.py());
+    let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
+    let attn_mask = call.optional("attn_mask", attn_mask)?;
+    call.run(Int8Attention { q, k, v, attn_mask, scale })
+}
+
+#[pyfunction]
+pub fn prequantize_int8_attention<'py>(
+    q: &Object<'py>,
+    k: &Object<'py>,
+    v: &Object<'py>,
+    scale: Option<f32>,
+) -> PyResult<Object<'py>> {
+    let mut call = Call::new(q.py());
+    let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
+    call.run(PrequantizeInt8Attention { q, k, v, scale })
+}
+
+#[pyfunction]
+pub fn int8_attention_from_prequantized<'py>(
+    codes: &Object<'py>,
+    dtype: &Object<'py>,
+    q_shape: [usize; 4],
+    k_shape: [usize; 4],
+    v_shape: [usize; 4],
+    attn_mask: Option<&Object<'py>>,
+) -> PyResult<Object<'py>> {
+    let torch = Torch::attached().ok_or_else(|| PyTypeError::new_err("`dtype` must be one of PyTorch's"))?;
+    let mut call = Call::new(codes.py());
+    let (codes, attn_mask) = (call.input("codes", codes)?, call.optional("attn_mask", attn_mask)?);
+    let (element, shapes) = (torch.element("dtype", dtype)?, [q_shape, k_shape, v_shape]);
+    call.run(Int8AttentionFromPrequantized { codes, element, shapes, attn_mask })
+}
+
+#[pyfunction]
+pub fn temporal_int8_attention<'py>(
+    q: &Object<'py>,
+    k: &Object<'py>,
+    v: &Object<'py>,
+    frame_times: &Object<'py>,
+    bounds: [usize; 6],
+    penalty: [f32; 4],
+    scale: Option<f32>,
+) -> PyResult<Object<'py>> {
+    let mut call = Call::new(q.py());
+    let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
+    let policy = policy(call.input("frame_times", frame_times)?, bounds, penalty);
+    call.run(TemporalInt8Attention { q, k, v, policy, scale })
+}
+
+/// From the fields of Python's `TemporalPolicy`, in their order.
+pub fn policy(frame_times: TensorView, bounds: [usize; 6], penalty: [f32; 4]) -> TemporalPolicy {
+    let [source_start, source_stop, target_start, target_stop, source_frame_rows, target_frame_rows] = bounds;
+    let [strength, window, falloff, cap] = penalty;
+    TemporalPolicy {
+        source_start,
+        source_stop,
+        target_start,
+        target_stop,
+        source_frame_rows,
+        target_frame_rows,
+        frame_times,
+        strength,
+        window,
+        falloff,
+        cap,
+    }
+}

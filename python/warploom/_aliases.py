@@ -1,0 +1,38 @@
+"""Our operators under the module names of the packages whose signatures they follow."""
+
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
+from types import ModuleType
+
+from . import temporal_attention
+
+
+def install_aliases() -> list[str]:
+    """Makes `sageattention`, `sageattn3` and `comfy_kitchen.temporal_attention` importable, and lists those it added.
+
+    A module that is installed is left alone. Where Comfy Kitchen is not, `comfy_kitchen` is added too, and holds only
+    the operators that Warploom has.
+    """
+    ours = import_module("warploom")
+
+    def exports(module: ModuleType, *parts: str) -> dict[str, object]:
+        return {name: getattr(module, name) for name in module.__all__ if any(part in name for part in parts)}
+
+    aliases = {
+        "sageattention": {"sageattn": ours.sageattn, **exports(ours, "sageattn_qk_")},
+        "sageattn3": exports(ours, "sageattn3"),
+        "comfy_kitchen": exports(ours, "int8_attention", "sol_attn", "draft_attention"),
+        "comfy_kitchen.temporal_attention": exports(temporal_attention, ""),
+    }
+    added = []
+    for name, contents in aliases.items():
+        if name not in sys.modules and not find_spec(name):
+            sys.modules[name] = module = module_from_spec(ModuleSpec(name, None, is_package=True))
+            vars(module).update(contents)
+            parent, _, child = name.rpartition(".")
+            if parent:
+                setattr(sys.modules[parent], child, module)
+            added.append(name)
+    return added
