@@ -120,11 +120,11 @@ impl DraftAttention<'_> {
         let (high, int8, mxfp8, low) = (self.fp16_ratio, self.int8_ratio, self.mxfp8_ratio, self.nvfp4_ratio);
         for (name, ratio) in [("fp16_ratio", high), ("int8_ratio", int8), ("mxfp8_ratio", mxfp8), ("nvfp4_ratio", low)]
         {
-            ensure!(ratio >= 0.0, name, "is {ratio}, but must be at least 0");
+            ensure!((0.0..).contains(&ratio), name, "is {ratio}, but must be at least 0");
         }
         let total = high + (int8 + mxfp8) + low;
         ensure!(
-            (total - 1.0).abs() <= RATIO_TOLERANCE,
+            (-RATIO_TOLERANCE..=RATIO_TOLERANCE).contains(&(total - 1.0)),
             "int8_ratio",
             "is {int8}, and adds up to {total} with `nvfp4_ratio`, `mxfp8_ratio` and `fp16_ratio`, but they must make 1"
         );
