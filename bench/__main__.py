@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import attention, draft, gemm, low_bit, overhead, results
+from . import attention, draft, gemm, low_bit, overhead, results, routed
 from .harness import Setting, compare
 from .results import Comparison, Entry, Row
 
@@ -24,6 +24,9 @@ ROWS = {
     "int8-video": low_bit.video,
     "int8-image": low_bit.image,
     "int8-temporal": low_bit.temporal,
+    "sol-top-k": routed.top_k,
+    "sol-threshold": routed.threshold,
+    "sol-spike-image": routed.short,
     "host-call": overhead.small_call,
     "host-compile": overhead.first_result,
     "attention-sparse": attention.sparse,

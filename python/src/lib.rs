@@ -10,6 +10,7 @@ mod kernel;
 mod lazy;
 mod low_bit;
 mod operators;
+mod routed;
 mod site;
 mod source;
 mod staging;
@@ -27,6 +28,7 @@ mod _native {
             int8_attention, int8_attention_from_prequantized, prequantize_int8_attention, temporal_int8_attention,
         },
         operators::{attention, attention_with_lse, block_sparse_attention, check_available, linear},
+        routed::{sol_attn, sol_attn_rows, spike_attention, temporal_sol_attn},
         torch::{attach_torch, refuse_gradient},
         tuning::{RecordedCall, record},
     };

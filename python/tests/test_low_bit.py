@@ -86,7 +86,8 @@ def test_aliases_stand_in_only_for_what_is_missing(tmp_path):
         import sys, warploom
         sys.path[:] = [{str(tmp_path)!r}]
         print(warploom.install_aliases(), warploom.install_aliases())
-        import comfy_kitchen.temporal_attention, sageattention
+        import comfy_kitchen.temporal_attention, sageattention, sol_kernel
+        assert sol_kernel.sol_attn is warploom.sol_attn_rows
         from sageattn3 import sageattn3_blackwell
         assert sageattn3_blackwell is warploom.sageattn3_blackwell
         assert comfy_kitchen.temporal_attention.VERSION == "h3_native_temporal_kernel_v1"

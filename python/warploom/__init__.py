@@ -17,6 +17,14 @@ from ._int8 import (
 from ._kernels import Kernel, Module, compile, load
 from ._native import OPERATORS, VERSION, CompileError
 from ._operators import attention, block_sparse_attention, linear
+from ._routed import (
+    sol_attn,
+    sol_attn_is_available,
+    sol_attn_rows,
+    sol_attn_rows_is_available,
+    spike_attention,
+    spike_attention_is_available,
+)
 from ._sage import (
     sageattn,
     sageattn3_blackwell,
@@ -55,6 +63,12 @@ __all__ = [
     "sageattn_qk_int8_pv_fp16_triton",
     "sageattn_qk_int8_pv_fp8_cuda",
     "sageattn_qk_int8_pv_fp8_cuda_sm90",
+    "sol_attn",
+    "sol_attn_is_available",
+    "sol_attn_rows",
+    "sol_attn_rows_is_available",
+    "spike_attention",
+    "spike_attention_is_available",
     "temporal_attention",
     "tune",
 ]

@@ -10,10 +10,10 @@ from . import temporal_attention
 
 
 def install_aliases() -> list[str]:
-    """Makes `sageattention`, `sageattn3` and `comfy_kitchen.temporal_attention` importable, and lists those it added.
+    """Makes `sageattention`, `sageattn3`, `sol_kernel` and `comfy_kitchen.temporal_attention` importable.
 
-    A module that is installed is left alone. Where Comfy Kitchen is not, `comfy_kitchen` is added too, and holds only
-    the operators that Warploom has.
+    Gives the names that it added. A module that is installed is left alone. Where Comfy Kitchen is not, `comfy_kitchen`
+    is added too, and holds only the operators that Warploom has.
     """
     ours = import_module("warploom")
 
@@ -23,6 +23,7 @@ def install_aliases() -> list[str]:
     aliases = {
         "sageattention": {"sageattn": ours.sageattn, **exports(ours, "sageattn_qk_")},
         "sageattn3": exports(ours, "sageattn3"),
+        "sol_kernel": {"sol_attn": ours.sol_attn_rows},
         "comfy_kitchen": exports(ours, "int8_attention", "sol_attn", "draft_attention"),
         "comfy_kitchen.temporal_attention": exports(temporal_attention, ""),
     }

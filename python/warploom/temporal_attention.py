@@ -6,15 +6,16 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ._dispatch import float_tensor, run_operator
 from ._int8 import int8_attention_is_available as is_available
+from ._routed import NO_BLOCKS, one_or_several
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-__all__ = ["VERSION", "TemporalPolicy", "int8_attention", "is_available"]
+__all__ = ["VERSION", "TemporalPolicy", "int8_attention", "is_available", "sol_attn"]
 
 #: Callers of Comfy Kitchen's module of this name check it.
 VERSION = "h3_native_temporal_kernel_v1"
@@ -66,3 +67,22 @@ def int8_attention(q: Tensor, k: Tensor, v: Tensor, policy: TemporalPolicy, *, s
     """`warploom.int8_attention` with the policy's bias, on float16 or bfloat16 `[B, H, tokens, 128]` of one shape."""
     o: Tensor = run_operator("temporal_int8_attention", q, k, v, *policy._arguments(q), scale)
     return o
+
+
+def sol_attn(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    policy: TemporalPolicy,
+    *,
+    tau: float = 1.3,
+    token_aug: int = 256,
+    sink_q: Sequence[int] = NO_BLOCKS,
+    return_route: bool = False,
+) -> Any:
+    """`warploom.sol_attn` with the policy's bias, on `[B, H, tokens, 128]`. Blocks before the target are sinks.
+
+    `tau` is from 0 to 4, `token_aug` has no effect, and `sink_q` must lie within the blocks of queries.
+    """
+    options = tau, token_aug, sink_q, return_route
+    return one_or_several(run_operator("temporal_sol_attn", q, k, v, *policy._arguments(q), *options))
