@@ -1,4 +1,4 @@
-//! What `tune` works on: source, or bundles.
+//! What `tune` works on: source, or a bundle.
 
 use crate::{
     call::{Argument, CallOptions},
@@ -10,20 +10,19 @@ use warploom_compiler::Options;
 use warploom_dsl::Module;
 use warploom_runtime::{
     Bundle, Device, TensorView, Value,
-    manifest::Kernel,
     tuning::{self, Call, Contents, Report, Tuner},
 };
 
 pub enum Kernels {
     Source { file: PathBuf, module: Box<Module>, options: Options },
-    Built(Vec<Bundle>),
+    Built(Bundle),
 }
 
 impl Kernels {
     pub fn names(&self) -> Vec<&String> {
         match self {
             Self::Source { module, .. } => module.kernels().iter().map(|kernel| &kernel.name).collect(),
-            Self::Built(bundles) => built(bundles).map(|(_, kernel)| &kernel.name).collect(),
+            Self::Built(bundle) => bundle.manifest().kernels.iter().map(|kernel| &kernel.name).collect(),
         }
     }
 
@@ -33,9 +32,7 @@ impl Kernels {
         let index = options.pick_kernel(names.iter().copied())?;
         let call = match self {
             Self::Source { module, .. } => source::resolve(module, options)?.1,
-            Self::Built(bundles) => {
-                options.resolve_built(&holder(bundles, names[index]).kernel(names[index], device)?)?
-            }
+            Self::Built(bundle) => options.resolve_built(&bundle.kernel(names[index], device)?)?,
         };
         let mut described = Call { kernel: names[index].clone(), arguments: Default::default() };
         for (name, argument) in call.parameters.into_iter().zip(call.arguments) {
@@ -47,28 +44,19 @@ impl Kernels {
     pub fn tune(&self, tuner: &Tuner, call: &Call, breadth: usize) -> Result<Report> {
         Ok(match self {
             Self::Source { module, options, .. } => warploom_compiler::search(tuner, module, options, call, breadth)?,
-            Self::Built(bundles) => tuner.tune(holder(bundles, &call.kernel), call)?,
+            Self::Built(bundle) => tuner.tune(bundle, call)?,
         })
     }
 }
 
-fn built(bundles: &[Bundle]) -> impl Iterator<Item = (&Bundle, &Kernel)> {
-    bundles.iter().flat_map(|bundle| bundle.manifest().kernels.iter().map(move |kernel| (bundle, kernel)))
-}
-
-/// The bundle that has one of [`Kernels::names`].
-fn holder<'a>(bundles: &'a [Bundle], name: &str) -> &'a Bundle {
-    built(bundles).find(|(_, kernel)| kernel.name == name).expect("the name is one of theirs").0
-}
-
-/// The bundles of the stock operators, and their typical calls.
+/// The bundle of the stock operators, and their typical calls.
 #[cfg(feature = "stock")]
-pub fn stock() -> Result<(Vec<Bundle>, Vec<Call>)> {
-    Ok((vec![warploom_ops::bundle().clone()], warploom_ops::tuning::typical_calls()))
+pub fn stock() -> Result<(Bundle, Vec<Call>)> {
+    Ok((warploom_ops::bundle().clone(), warploom_ops::tuning::typical_calls()))
 }
 
 #[cfg(not(feature = "stock"))]
-pub fn stock() -> Result<(Vec<Bundle>, Vec<Call>)> {
+pub fn stock() -> Result<(Bundle, Vec<Call>)> {
     anyhow::bail!("this warploom was built without the feature `stock`")
 }
 

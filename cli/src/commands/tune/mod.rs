@@ -98,18 +98,18 @@ impl Tune {
     }
 
     fn kernels(&self) -> Result<Kernels> {
-        let bundles = match &self.path {
+        let bundle = match &self.path {
             Some(file) if !file.is_dir() => {
                 let targets =
                     self.search.target.as_deref().map_or_else(|| Ok(Options::default()), Options::for_targets)?;
                 let (module, schedules) = (Module::load(file)?.into(), Schedules::beside(file)?);
                 return Ok(Kernels::Source { file: file.clone(), module, options: Options { schedules, ..targets } });
             }
-            Some(folder) => vec![Bundle::read_dir(folder)?],
+            Some(folder) => Bundle::read_dir(folder)?,
             None => kernels::stock()?.0,
         };
         ensure!(self.search == SearchOptions::default(), "--search, --pin and --target need a .tile file");
-        Ok(Kernels::Built(bundles))
+        Ok(Kernels::Built(bundle))
     }
 
     fn calls(&self, kernels: &Kernels, tuner: &Tuner) -> Result<Vec<Call>> {
