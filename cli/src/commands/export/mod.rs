@@ -83,16 +83,18 @@ impl Export {
             dependencies.insert(format!("warploom-{}", part.name), dependency.into());
             copied.extend(part.copy(name)?);
         }
-        let manifest = toml::toml! {
-            dependencies = dependencies
+        let package = toml::toml! {
             [package]
             name = name
             version = "0.1.0"
             edition = "2024"
+        };
+        let needs = toml::toml! {
+            dependencies = dependencies
             [features]
             simulator = ["dep:warploom-simulator", "dep:warploom-targets"]
         };
-        let own = [("Cargo.toml", format!("{MARK}\n\n{manifest}")), ("src/lib.rs", self.library())];
+        let own = [("Cargo.toml", format!("{MARK}\n\n{package}\n{needs}")), ("src/lib.rs", self.library())];
         Ok(own.into_iter().map(|(path, text)| (path.into(), text.into())).chain(copied).collect())
     }
 
