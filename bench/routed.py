@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -35,9 +36,7 @@ def exact_rows(q: Tensor, k: Tensor, v: Tensor, lists: Tensor, rows: Tensor, tai
 
 
 def kitchen(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
-    import comfy_kitchen
-
-    o: Tensor = comfy_kitchen.sol_attn(q, k, v, **options)
+    o: Tensor = import_module("comfy_kitchen").sol_attn(q, k, v, **options)
     return o
 
 
@@ -54,7 +53,8 @@ def cases(
     """`options` are those of the peer, and of our `sol_attn` unless there is another `ours`."""
     heads, tokens = setting.size(shape[0], 1), setting.size(shape[1], 270)
     ours = ours or partial(warploom.sol_attn, **options)
-    for inputs, make in {"Gaussian": setting.gaussian, "smooth": setting.smooth}.items():
+    makers: dict[str, Callable[..., Tensor]] = {"Gaussian": setting.gaussian, "smooth": setting.smooth}
+    for inputs, make in makers.items():
         q, k, v = (make(1, tokens, heads, SIZE) for _ in range(3))
         _, lists, counts = ours(q, k, v, return_route=True)
         rows, tail = setting.sample(tokens), options.get("tail", True)
@@ -62,7 +62,7 @@ def cases(
         yield Case(
             f"{name}, {inputs}, {int(counts.sum()) / lists.numel():.0%} kept",
             partial(ours, q, k, v),
-            {"comfy-kitchen": partial(kitchen, q, k, v, **options)},
+            {"Comfy Kitchen": partial(kitchen, q, k, v, **options)},
             torch.stack(expected, 1),
             partial(lambda rows, o: o[0, rows][:, [0, -1]], rows),
             ERROR_LIMIT,

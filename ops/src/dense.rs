@@ -11,7 +11,7 @@ pub(crate) enum Visibility<'a> {
     All,
     Causal,
     Mask(TensorView<'a>),
-    KeyMask(KeyMask<'a>),
+    KeyMask(Box<KeyMask<'a>>),
 }
 
 /// A mask that is the same for all queries, `[B | 1, H | 1, Sk]`, and the tensors that `read_key_mask` makes of it.
@@ -37,7 +37,7 @@ impl<'a> Visibility<'a> {
             scratch.take(I32, &[batch, heads])?,
         ];
         let mask = whole.slice(0, 0..batch)?.slice(1, 0..heads)?.index(2, 0)?;
-        Ok(Self::KeyMask(KeyMask { mask, digests, heads: [sizes.batch, sizes.heads] }))
+        Ok(Self::KeyMask(KeyMask { mask, digests, heads: [sizes.batch, sizes.heads] }.into()))
     }
 
     /// `v` and `results` are as for [`Quantized::attend`].
@@ -54,7 +54,8 @@ impl<'a> Visibility<'a> {
                 operands.attend(StockKernel::Int8Attention, v, results, &[is_causal.into()], launch)
             }
             Self::Mask(mask) => operands.attend(StockKernel::Int8MaskedAttention, v, results, &by_type(*mask), launch),
-            Self::KeyMask(KeyMask { mask, digests, heads: [batch, heads] }) => {
+            Self::KeyMask(key_mask) => {
+                let KeyMask { mask, digests, heads: [batch, heads] } = &**key_mask;
                 let ([visible, half, brain, single], [bias, marks, ends]) = (by_type(*mask), *digests);
                 let arguments = [visible, half, brain, single, bias.into(), marks.into(), ends.into()];
                 launch(StockKernel::ReadKeyMask, &arguments)?;

@@ -6,9 +6,12 @@ if find_spec("torch"):
     from ._torch import current_gpu, float_tensor, is_traced, kernel_operator, run_operator
 else:
     from collections.abc import Callable, Sequence
-    from typing import Any
+    from typing import TYPE_CHECKING, Any
 
     from . import _native
+
+    if TYPE_CHECKING:
+        from torch import Tensor
 
     def current_gpu() -> int:
         return 0
@@ -19,7 +22,7 @@ else:
     def kernel_operator(kernel: _native.Kernel) -> Callable[..., None]:
         return lambda *positional, **named: kernel.launch(positional, named)
 
-    def float_tensor(values: Sequence[float], like: Any) -> Any:
+    def float_tensor(values: Sequence[float], like: "Tensor") -> "Tensor":
         raise ImportError("operators need PyTorch, which is not installed")
 
     def run_operator(name: str, *arguments: object) -> Any:
