@@ -110,7 +110,7 @@ fn a_buffer_of_many_gibibytes_costs_only_the_pages_written() {
     let buffer = device.allocate(32 * stride).unwrap();
     device.fill(buffer, 0, 32 * stride, Stream::DEFAULT).unwrap();
     let kernel = test("mad.wide.u32 %d1, %t, 0x40000000, %out; st.global.b8 [%d1], %t;");
-    let map = Parameter::TensorMap(TensorMap([0; 128]).into());
+    let map = Parameter::TensorMap(TensorMap([0; 128]));
     kernel.launch(&device, vec![Parameter::Bits64(0), Parameter::Bits64(buffer), map]).unwrap();
     let mut around = [9; 3];
     device.download(buffer + 31 * stride as u64 - 1, &mut around, Stream::DEFAULT).unwrap();

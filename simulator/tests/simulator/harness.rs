@@ -92,10 +92,7 @@ impl Test {
             swizzle_bytes: map.swizzle_bytes,
             l2_promotion_bytes: 0,
         })?;
-        self.launch(
-            &device,
-            vec![Parameter::Bits64(input), Parameter::Bits64(output), Parameter::TensorMap(map.into())],
-        )?;
+        self.launch(&device, vec![Parameter::Bits64(input), Parameter::Bits64(output), Parameter::TensorMap(map)])?;
         let mut result = vec![0; 4 * self.output_words];
         device.download(output, &mut result, Stream::DEFAULT)?;
         Ok(result.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect())
