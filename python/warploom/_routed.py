@@ -124,7 +124,8 @@ def spike_attention(
     options = tau, event_cap_pct, sink_tokens, precision, scale, return_stats, return_route
     results = run_operator("spike_attention", q, k, v, *options)
     if return_stats:
-        results[1] = {"kept_events_pct": results[1][0], "flops_saved_pct": results[1][1]}
+        o, stats, *route = results
+        return (o, {"kept_events_pct": stats[0], "flops_saved_pct": stats[1]}, *route)
     return one_or_several(results)
 
 
