@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use warploom_types::{ParamId, Signature, SizeExpr};
 
 pub const FORMAT_VERSION: u32 = 1;
+/// What a launch in clusters takes beyond its variant's `cycles`: about 4 µs on an H100.
+pub const CLUSTER_START_CYCLES: i64 = 7000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use warploom_dsl::{KernelInfo, Module};
 use warploom_runtime::Bundle;
-use warploom_runtime::manifest::{FORMAT_VERSION, Kernel, Manifest, Specialization};
+use warploom_runtime::manifest::{CLUSTER_START_CYCLES, FORMAT_VERSION, Kernel, Manifest, Specialization};
 use warploom_runtime::tuning::{Call, Race, Report, Tuner};
 
 /// How many schedules [`search`] usually takes from the estimate's ranking.
@@ -95,7 +95,11 @@ impl<'a> Heats<'a, '_> {
         let (sizes, scalars) = self.race.key().values(&space[0].source.kernel.signature);
         let sm_count = self.tuner.device().description().sm_count.into();
         let serving = space.iter().filter(|choice| self.can_serve(choice));
-        let mut left = serving.map(|choice| (choice.time_at(&sizes, &scalars, sm_count), choice)).collect_vec();
+        let time = |choice: &Choice| {
+            let start = if choice.candidate.schedule.cluster == Cluster::Off { 0 } else { CLUSTER_START_CYCLES };
+            choice.time_at(&sizes, &scalars, sm_count) + start as f64
+        };
+        let mut left = serving.map(|choice| (time(choice), choice)).collect_vec();
         let take = || {
             let (_, taken) = left.remove(left.iter().position_min_by(|left, right| left.0.total_cmp(&right.0))?);
             for (time, other) in left.iter_mut().filter(|(_, other)| other.tiling == taken.tiling) {

@@ -4,7 +4,7 @@ use crate::harness::{Case, ptx};
 use warploom_types::HostTensor;
 
 const DOTS: &str = include_str!("kernels/dots.tile");
-const ATTENTION: &str = include_str!("../../../ops/kernels/attention.tile");
+const ATTENTION: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ops/kernels/attention.tile");
 
 fn dots<'a>(kernel: &'a str, settings: &'a str) -> Case<'a> {
     Case { source: DOTS, kernel, settings, ..Case::default() }
@@ -29,7 +29,7 @@ fn two_loops_share_rings_and_a_branch_writes_two_outputs() {
 fn the_stock_attention_runs_through_tensor_memory() {
     let variants = r#"(tiles: {"BM": 128, "BN": 64}, schedule: (overlap: true)), (tiles: {"BM": 128, "BN": 128}, schedule: (overlap: false))"#;
     let bundle = Case {
-        source: ATTENTION,
+        file: Some(ATTENTION),
         kernel: "attention",
         targets: "sm100",
         settings: "T=f16 HD=64 mask=absent B=1 H=4 Hk=2 Sq=260 Sk=333 D=64 Dv=64 scale=0.125",
@@ -37,6 +37,7 @@ fn the_stock_attention_runs_through_tensor_memory() {
         // One rounding to f16, on either side.
         tolerance: 1.0 / 1024.0,
         fill: |name, element, shape| HostTensor::random(element, shape, name.bytes().map(u64::from).sum()),
+        ..Case::default()
     }
     .check();
     let ptx = ptx(&bundle, "sm100");

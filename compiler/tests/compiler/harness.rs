@@ -11,6 +11,8 @@ pub const ALL_TARGETS: &str = "sm80,sm90,sm100";
 
 pub struct Case<'a> {
     pub source: &'a str,
+    /// In place of `source`, for kernels that import from the files beside them.
+    pub file: Option<&'a str>,
     pub kernel: &'a str,
     pub targets: &'a str,
     /// Sizes, scalars and choices, such as `M=128 mode=1 T=f16`.
@@ -26,6 +28,7 @@ impl Default for Case<'_> {
     fn default() -> Self {
         Self {
             source: "",
+            file: None,
             kernel: "",
             targets: ALL_TARGETS,
             settings: "",
@@ -59,7 +62,9 @@ impl Case<'_> {
     }
 
     pub fn module(&self) -> Module {
-        Module::parse("test.tile", self.source).unwrap_or_else(|errors| panic!("{errors}"))
+        self.file
+            .map_or_else(|| Module::parse("test.tile", self.source), Module::load)
+            .unwrap_or_else(|errors| panic!("{errors}"))
     }
 
     fn settings(&self) -> impl Iterator<Item = (&str, &str)> {

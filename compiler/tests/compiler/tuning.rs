@@ -34,7 +34,7 @@ kernel add_gated(inout x: f32[S, D], gate: f32[D], o: f32[S, D]) {
 }";
 
 /// Builds only tiles that are too large for the calls here.
-const LARGE_TILES: &str = "\u{feff}// Für große Formen: [1]\r\n[\r\n\t// both types\r\n\t(kernel: \"product\", variants: [(tiles: {\"BM\": 128, \"BN\": 256})]),\r\n]\r\n";
+const LARGE_TILES: &str = "\u{feff}// Für große Formen: [1]\r\n[\r\n\t// both types\r\n\t(kernel: \"product\", variants: [(tiles: {\"BM\": 128, \"BN\": 256}, schedule: (cluster: Off))]),\r\n]\r\n";
 
 struct Project {
     folder: TempDir,
@@ -96,7 +96,7 @@ fn a_search_finds_what_was_not_built_and_a_pin_builds_it() {
     let (project, calls) = (Project::new(Some(LARGE_TILES)), [product(64, 64, 128), product(512, 64, 1024)]);
     let before = project.build("product");
     let reports = calls.each_ref().map(|call| project.search(call, 3));
-    assert_eq!((reports[0].untuned().tiles["BN"], reports[0].chosen().tiles["BN"]), (256, 64));
+    assert_eq!((reports[0].untuned().tiles["BN"], reports[0].chosen().tiles["BN"]), (256, 64), "{}", reports[0]);
     assert!(reports[0].tried > 10, "{}", reports[0]);
     let resumed = project.search(&calls[0], 3);
     assert_eq!((resumed.tried, resumed.chosen()), (0, reports[0].chosen()));

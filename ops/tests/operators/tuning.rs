@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use warploom_ops::runtime::Element::{Bf16, E4m3, F32};
+use warploom_ops::runtime::manifest::Variant;
 use warploom_ops::runtime::tuning::{Call, Tuner};
 use warploom_ops::runtime::{Device, Stream, TensorView, VariantId};
 use warploom_ops::tuning::{shipped_results, tune, typical_calls};
@@ -17,13 +18,17 @@ fn stock(name: &str) -> StockKernel {
 }
 
 #[test]
-fn every_kernel_has_typical_calls_and_accepts_them() {
+fn every_kernel_with_a_choice_has_typical_calls_and_accepts_them() {
     let (operators, calls) = (Operators::new(&hopper()), typical_calls());
     for call in &calls {
         let kernel = operators.kernel(stock(&call.kernel)).unwrap();
         kernel.specialization(&call.placeholders(kernel).unwrap()).unwrap();
     }
-    assert!(StockKernel::ALL.iter().all(|kernel| calls.iter().any(|call| call.kernel == kernel.name())));
+    for kernel in &warploom_ops::bundle().manifest().kernels {
+        let is_fast = |variant: &&Variant| variant.target.name == "sm90" && !variant.aligned.is_empty();
+        let has_choice = kernel.specializations.iter().any(|own| own.variants.iter().filter(is_fast).count() > 1);
+        assert!(!has_choice || calls.iter().any(|call| call.kernel == kernel.name), "{} has no call", kernel.name);
+    }
 }
 
 #[test]
@@ -58,5 +63,5 @@ fn every_shipped_winner_is_built() {
 fn a_call_of_another_kernel_is_refused() {
     let call = Call { kernel: "conv".into(), arguments: Default::default() };
     let error = tune(&Tuner::new(&hopper(), Stream::DEFAULT).unwrap(), &call).unwrap_err().to_string();
-    assert!(error.starts_with("there is no kernel `conv`; the kernels are linear, "), "{error}");
+    assert!(error.starts_with("there is no kernel `conv`; the kernels are ") && error.contains(" linear, "), "{error}");
 }

@@ -4,14 +4,12 @@ use super::{Kernel, VariantId, accept};
 use crate::{
     CallError, Error, Value,
     device::Description,
-    manifest::{Architecture, Grid, Specialization, Variant},
+    manifest::{Architecture, CLUSTER_START_CYCLES, Grid, Specialization, Variant},
 };
 use std::cmp::Reverse;
 use warploom_types::Bindings;
 
 const MAX_INSTANCES: i64 = i32::MAX as i64;
-/// What a launch in clusters costs more: about 4 µs on an H100.
-const CLUSTER_START_CYCLES: i64 = 7000;
 
 /// A variant that can serve a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
