@@ -18,9 +18,14 @@ def calls(gpu):
     import warploom
 
     q = torch.zeros(1, 1, 64, 64, dtype=torch.float16).as_subclass(tensors_of(gpu))
-    lists = q[..., :1, :1].int()
+    lists, wide = q[..., :1, :1].int(), q.view(1, 32, 1, 128)
     return {
         "linear": lambda: warploom.linear(q, q[0, 0]),
         "attention": lambda: warploom.attention(q, q, q),
         "block_sparse_attention": lambda: warploom.block_sparse_attention(q, q, q, lists, lists[0]),
+        "int8_attention": lambda: warploom.int8_attention(q, q, q),
+        "draft_attention": lambda: warploom.draft_attention(wide, wide, wide, video_shape=(2, 4, 4)),
+        "sol_attn": lambda: warploom.sol_attn(wide, wide, wide),
+        "sol_attn_rows": lambda: warploom.sol_attn_rows(wide, wide, wide),
+        "spike_attention": lambda: warploom.spike_attention(q, q, q),
     }
