@@ -4,6 +4,7 @@ mod facts;
 mod masks;
 mod parts;
 mod repeats;
+mod scaled;
 mod widen;
 
 pub use facts::Facts;
@@ -16,6 +17,7 @@ pub use widen::{Unit, unit_of};
 pub fn prepare(mut kernel: Kernel, target: &Target) -> Kernel {
     // Only the interpreter prints.
     kernel.program = rewrite(&kernel.program, &mut |_, inst| matches!(inst.op(), Some(Op::Print(_))));
+    kernel.program = scaled::expand(&kernel.program);
     repeats::merge(&mut kernel);
     kernel.program = parts::split(&kernel);
     kernel.program = masks::guard(&kernel.program);

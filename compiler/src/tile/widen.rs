@@ -1,6 +1,6 @@
 //! Fits each dot to the unit that will run it, by exact casts and transposes.
 
-use warploom_dsl::ir::{Builder, Op, Program, Type};
+use warploom_dsl::ir::{Builder, Inst, Op, Program, Type};
 use warploom_dsl::ssa::{Kind, Value};
 use warploom_targets::{MatrixUnit, Target};
 use warploom_types::Element;
@@ -45,17 +45,14 @@ pub fn dots(program: &Program, target: &Target) -> Program {
         while unit_of(target, &a, &b) == Unit::Scalar && a.element.bits() < 32 {
             (a.element, b.element) = (wider(a.element), wider(b.element));
         }
-        let transposed = |value: Value| {
-            definitions[value.index()].filter(|def| def.op() == Some(&Op::Permute(vec![1, 0]))).map(|def| def.args[0])
-        };
         let mut args = inst.args.clone();
         args[0] = cast(builder, args[0], a.element);
         // Matrix units read b with n contiguous only if it has 16 bits and whole swizzle panels.
         let reads_rows = b.element.bits() == 16 && b.shape[1].is_multiple_of(16) || b.element.bits() == 32;
-        args[1] = match transposed(args[1]) {
+        args[1] = match under_transpose(&definitions, args[1]) {
             None if reads_rows => cast(builder, args[1], b.element),
-            source => {
-                let k_contiguous = source.unwrap_or_else(|| transpose(builder, args[1]));
+            _ => {
+                let k_contiguous = untransposed(builder, &definitions, args[1]);
                 let widened = cast(builder, k_contiguous, b.element);
                 transpose(builder, widened)
             }
@@ -75,12 +72,21 @@ fn wider(element: Element) -> Element {
     }
 }
 
-fn cast(builder: &mut Builder, value: Value, element: Element) -> Value {
+pub fn cast(builder: &mut Builder, value: Value, element: Element) -> Value {
     let ty = builder.type_of(value).clone();
     if ty.element == element { value } else { builder.op(Op::Cast, &[value], Type { element, ..ty }) }
 }
 
-fn transpose(builder: &mut Builder, value: Value) -> Value {
+fn under_transpose(definitions: &[Option<&Inst>], value: Value) -> Option<Value> {
+    definitions[value.index()].filter(|def| def.op() == Some(&Op::Permute(vec![1, 0]))).map(|def| def.args[0])
+}
+
+/// The tile whose transpose is `value`.
+pub fn untransposed(builder: &mut Builder, definitions: &[Option<&Inst>], value: Value) -> Value {
+    under_transpose(definitions, value).unwrap_or_else(|| transpose(builder, value))
+}
+
+pub fn transpose(builder: &mut Builder, value: Value) -> Value {
     let mut ty = builder.type_of(value).clone();
     ty.shape.reverse();
     builder.op(Op::Permute(vec![1, 0]), &[value], ty)

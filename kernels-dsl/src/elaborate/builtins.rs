@@ -45,11 +45,12 @@ const REDUCTIONS: [(&str, BinaryOp); 5] = [
 ];
 
 /// The others, with how they are written.
-const OTHERS: [(&str, &str); 27] = [
+const OTHERS: [(&str, &str); 28] = [
     ("arange", "`arange(LENGTH)`"),
     ("assert", "`assert(condition, \"message\")`, with a condition that is known at compile time"),
     ("bitcast", "`bitcast<T>(x)`"),
     ("bits", "`bits(T)`"),
+    ("block_dot", "`block_dot(a, a_scales, b, b_scales)` or `block_dot(a, a_scales, b, b_scales, accumulator)`"),
     ("blocks", "`blocks(list, count, LENGTH)` or `blocks(list, count, LENGTH, ENTRIES)`"),
     ("broadcast", "`x.broadcast[ROWS, COLUMNS]`"),
     ("ceil_div", "`ceil_div(a, b)`"),
@@ -154,6 +155,10 @@ impl<'m> Elaborator<'m> {
         match (name, args) {
             ("arange", [length]) => Ok(self.ir.iota(self.length(length)?)),
             ("bitcast", [x]) => self.tile(x).and_then(|tile| self.bitcast(tile, types[0])),
+            ("block_dot", [a, a_scales, b, b_scales, rest @ ..]) if rest.len() <= 1 => {
+                let (values, scales) = ([self.tile(a)?, self.tile(b)?], [self.tile(a_scales)?, self.tile(b_scales)?]);
+                self.block_dot(values, scales, rest.first())
+            }
             ("column" | "row", [x]) => self.tile(x).and_then(|tile| self.orient(tile, name == "column")),
             ("concat", [parts @ .., Val::Axis(axis)]) if !parts.is_empty() => self.concat(parts, *axis),
             ("cumsum", [x, Val::Axis(axis)]) => self.tile(x).and_then(|tile| self.prefix_sum(tile, *axis)),

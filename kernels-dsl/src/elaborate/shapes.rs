@@ -208,8 +208,42 @@ impl<'m> Elaborator<'m> {
     }
 
     pub(super) fn dot(&mut self, a: Value, b: Value, accumulator: Option<&Val<'m>>) -> Checked<Value> {
+        let (args, ty) = self.dot_operands("dot", [a, b], accumulator)?;
+        Ok(self.ir.op(Op::Dot, &args, ty))
+    }
+
+    pub(super) fn block_dot(
+        &mut self,
+        values: [Value; 2],
+        scales: [Value; 2],
+        accumulator: Option<&Val<'m>>,
+    ) -> Checked<Value> {
+        let ([a, b], [a_scales, b_scales]) =
+            (values.map(|at| self.ir.type_of(at)), scales.map(|at| self.ir.type_of(at)));
+        let message = format!("`block_dot` cannot scale `{a}` by `{a_scales}` and `{b}` by `{b_scales}`");
+        if a_scales.element != b_scales.element || !ir::takes_scales(a.element, a_scales.element) {
+            return Err(
+                error(message).help("the values must be e2m1, e4m3 or e5m2, and the scales all e4m3 or all e8m0")
+            );
+        }
+        let fits = matches!((&a.shape[..], &a_scales.shape[..]), (&[m, k], &[rows, blocks])
+            if m == rows && k.is_multiple_of(blocks) && b.shape.last().is_some_and(|&n| b_scales.shape == [blocks, n]));
+        let (args, ty) = self.dot_operands("block_dot", values, accumulator.or(Some(&Val::Float(0.0))))?;
+        if !fits {
+            return Err(error(message).help("[M, K] and [K, N] take scales [M, G] and [G, N], where G divides K"));
+        }
+        Ok(self.ir.op(Op::Dot, &[&args[..], &scales].concat(), ty))
+    }
+
+    /// The operands of a dot, and the type of its result.
+    fn dot_operands(
+        &mut self,
+        name: &str,
+        [a, b]: [Value; 2],
+        accumulator: Option<&Val<'m>>,
+    ) -> Checked<(Vec<Value>, Type)> {
         let (left, right) = (self.ir.type_of(a), self.ir.type_of(b));
-        let refuse = |help: &str| Err(error(format!("`dot` cannot multiply `{left}` by `{right}`")).help(help));
+        let refuse = |help: &str| Err(error(format!("`{name}` cannot multiply `{left}` by `{right}`")).help(help));
         let shape = match (left.shape.as_slice(), right.shape.as_slice()) {
             (&[m, k], &[inner, n]) if k == inner => checked_shape([m, n])?,
             (&[_, k], &[_, last]) if k == last => {
@@ -229,6 +263,6 @@ impl<'m> Elaborator<'m> {
             }
             args.push(self.coerce(accumulator, &ty)?);
         }
-        Ok(self.ir.op(Op::Dot, &args, ty))
+        Ok((args, ty))
     }
 }

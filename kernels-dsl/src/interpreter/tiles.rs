@@ -45,7 +45,7 @@ pub fn compute(op: &Op, args: &[Operand], result: &Type) -> Tile {
             scan(op, a, axis as usize).chunks(run).flat_map(|own| &own[run - inner..]).copied().collect()
         }
         (&Op::PrefixSum { axis }, [a]) => scan(BinaryOp::Add, a, axis as usize).into(),
-        (Op::Dot, [a, b, rest @ ..]) => dot(a, b, rest.first(), result),
+        (Op::Dot, [a, b, rest @ ..]) => dot(a, b, rest, result),
         _ => unreachable!("{op:?} is verified"),
     }
 }
@@ -87,11 +87,18 @@ fn bitcast(tile: &Operand, to: Element) -> Tile {
 }
 
 /// Sums in f64, which is exact for integers, and for floats lies amid what the orders of an f32 sum give.
-fn dot(a: &Operand, b: &Operand, accumulator: Option<&Operand>, result: &Type) -> Tile {
+fn dot(a: &Operand, b: &Operand, rest: &[Operand], result: &Type) -> Tile {
     let decode = |tile: &Operand| tile.data.iter().map(|&x| tile.ty.element.decode(x)).collect::<Vec<_>>();
     let (depth, columns) = (b.ty.shape[0] as usize, b.ty.shape[1] as usize);
-    let (left, right) = (decode(a), decode(b));
-    let mut sums = accumulator.map_or_else(|| vec![0.0; result.elements() as usize], decode);
+    let (mut left, mut right) = (decode(a), decode(b));
+    if let [_, a_scales, b_scales] = rest {
+        let (block, b_scales) = (depth / b_scales.ty.shape[0] as usize, decode(b_scales));
+        left.chunks_mut(block).zip(decode(a_scales)).for_each(|(run, scale)| run.iter_mut().for_each(|x| *x *= scale));
+        for (at, value) in right.iter_mut().enumerate() {
+            *value *= b_scales[at / columns / block * columns + at % columns];
+        }
+    }
+    let mut sums = rest.first().map_or_else(|| vec![0.0; result.elements() as usize], decode);
     for (sums, row) in sums.chunks_mut(columns).zip(left.chunks(depth)) {
         for (factor, terms) in row.iter().zip(right.chunks(columns)) {
             sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);

@@ -4,7 +4,7 @@ pub mod arithmetic;
 mod verify;
 
 pub(crate) use verify::shown_present;
-pub use verify::{accumulator, verify};
+pub use verify::{accumulator, takes_scales, verify};
 
 use crate::ssa::{self, Operation};
 use std::fmt;
@@ -88,6 +88,9 @@ pub enum Op {
     },
     /// `a[M, K], b[K, N]` and optionally `acc[M, N]`: the product, plus `acc`. Floats accumulate in f32 and integers of
     /// up to 8 bits in i32. `a` and `b` have one type, or are e4m3 and e5m2, or differ in sign alone.
+    ///
+    /// `acc` may be followed by `a_scales[M, G]` and `b_scales[G, N]`, which multiply the `G` equal blocks along K.
+    /// [`takes_scales`] says of which types.
     Dot,
     /// Operands: the window's coordinates. Elements outside the tensor read as zero bits.
     Load(Window),

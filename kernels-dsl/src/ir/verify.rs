@@ -36,6 +36,12 @@ pub fn accumulator(a: Element, b: Element) -> Option<Element> {
     (a.is_integer() && b.is_integer() && a.bits() == b.bits() && a.bits() <= 8).then_some(I32)
 }
 
+/// Whether a dot of `values` can have block scales of type `scales`. Each value times its scale fits in 16 bits.
+pub fn takes_scales(values: Element, scales: Element) -> bool {
+    use Element::{E2m1, E4m3, E5m2, E8m0};
+    matches!((values, scales), (E2m1 | E4m3 | E5m2, E4m3 | E8m0))
+}
+
 impl AtomicOp {
     pub fn takes(self, element: Element) -> bool {
         matches!((self, element), (_, I32 | U32) | (Self::Add | Self::Exchange, F32))
@@ -114,6 +120,13 @@ fn is_sound(kernel: &Kernel, op: &Op, args: &[&Type], result: &Type) -> bool {
         }
         (Op::PrefixSum { axis }, &[a]) => {
             a == result && (*axis as usize) < a.shape.len() && takes_binary(Add, a.element)
+        }
+        (Op::Dot, [a, b, _, a_scales, b_scales]) => {
+            is_sound(kernel, op, &args[..3], result)
+                && matches!(a_scales.shape[..], [m, blocks]
+                    if m == a.shape[0] && b_scales.shape == [blocks, b.shape[1]] && a.shape[1].is_multiple_of(blocks))
+                && a_scales.element == b_scales.element
+                && takes_scales(a.element, a_scales.element)
         }
         (Op::Dot, [a, b, rest @ ..]) => {
             matches!((&a.shape[..], &b.shape[..]), (&[m, k], &[inner, n]) if k == inner && result.shape == [m, n])

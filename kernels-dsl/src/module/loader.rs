@@ -8,12 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-const STD: [(&str, &str); 7] = [
+const STD: [(&str, &str); 8] = [
     ("activation", include_str!("../../std/activation.tile")),
     ("formats", include_str!("../../std/formats.tile")),
     ("histogram", include_str!("../../std/histogram.tile")),
     ("math", include_str!("../../std/math.tile")),
     ("norm", include_str!("../../std/norm.tile")),
+    ("scales", include_str!("../../std/scales.tile")),
     ("selection", include_str!("../../std/selection.tile")),
     ("softmax", include_str!("../../std/softmax.tile")),
 ];

@@ -1,5 +1,6 @@
 //! The language as its users meet it: source text in, and results or messages out.
 
+mod block_scales;
 mod files;
 mod kernels;
 mod library;
