@@ -10,6 +10,6 @@ warploom() {
 
 cargo build --locked -p warploom
 for file in examples/kernels/*.tile; do
-    warploom build "$file" -o "target/bundles/$(basename "$file" .tile)"
+    warploom build "$file" --target sm90 -o "target/bundles/$(basename "$file" .tile)"
 done
 warploom run examples/kernels/linear_gelu.tile --size M=200,N=328,K=264 --set T=bf16
