@@ -10,11 +10,11 @@ from pathlib import Path
 
 import torch
 
-from . import attention, draft, gemm, low_bit, overhead, results, routed
+from . import attention, draft, examples, gemm, low_bit, overhead, results, routed
 from .harness import Setting, compare
 from .results import Comparison, Entry, Row
 
-#: The docstring of each is the row's title. FlexAttention is slow to compile, so its row is last.
+#: The docstring of each is the row's title. The peers that are slow to compile come last.
 ROWS = {
     "gemm-bf16": gemm.plain,
     "gemm-gelu": gemm.with_gelu,
@@ -30,6 +30,10 @@ ROWS = {
     "host-call": overhead.small_call,
     "host-compile": overhead.first_result,
     "attention-sparse": attention.sparse,
+    "example-alibi": examples.alibi,
+    "example-soft-cap": examples.soft_cap,
+    "example-window": examples.sliding_window,
+    "example-swiglu": examples.swiglu,
 }
 
 
