@@ -1,4 +1,4 @@
-//! Draft attention. It takes its arguments in the order of its schema in `_torch.py`.
+//! Draft attention. It takes its arguments in the order of its schema in `_schemas`.
 #![allow(clippy::too_many_arguments)]
 
 use crate::{call::Call, error};

@@ -1,4 +1,4 @@
-//! The operators of 8-bit attention. Each takes its arguments in the order of its schema in `_torch.py`.
+//! The operators of 8-bit attention. Each takes its arguments in the order of its schema in `_schemas`.
 #![allow(clippy::too_many_arguments)]
 
 use crate::{call::Call, torch::Torch};

@@ -1,4 +1,4 @@
-//! The stock operators. Each takes its arguments in the order of its schema in `_torch.py`.
+//! The stock operators. Each takes its arguments in the order of its schema in `_schemas`.
 #![allow(clippy::too_many_arguments)]
 
 use crate::{

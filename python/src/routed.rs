@@ -1,4 +1,4 @@
-//! Sol and spike attention. Each takes its arguments in the order of its schema in `_torch.py`, and gives a list.
+//! Sol and spike attention. Each takes its arguments in the order of its schema in `_schemas`, and gives a list.
 #![allow(clippy::too_many_arguments)]
 
 use crate::{call::Call, error, low_bit::policy};

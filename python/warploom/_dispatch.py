@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("torch"):
+    from . import _schemas as _schemas
     from ._torch import current_gpu, float_tensor, is_traced, kernel_operator, run_operator
 else:
     from collections.abc import Callable, Sequence

@@ -1,0 +1,6 @@
+"""The schema and the fake of each of `torch.ops.warploom`. Importing a module defines its operators."""
+
+from . import dense as dense
+from . import draft as draft
+from . import low_bit as low_bit
+from . import routed as routed
