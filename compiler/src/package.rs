@@ -6,6 +6,7 @@ use crate::{Error, llvm, lower};
 
 use rayon::prelude::*;
 use warploom_runtime::manifest::{Architecture, Argument, Grid, Variant};
+use warploom_targets::Feature;
 use warploom_types::Signature;
 
 const MOST_PARAMETER_BYTES: usize = 4096;
@@ -60,6 +61,7 @@ pub fn variant(job: &Job, choice: &Choice) -> Result<(Variant, String), Error> {
             cluster: function.cluster,
             blocks_per_sm: function.blocks_per_sm,
             persistent: plan.schedule.persistent,
+            starts_early: target.has(Feature::EarlyStart),
         },
         arguments,
         cycles: choice.candidate.cost.0.clone(),

@@ -115,6 +115,8 @@ pub struct Launch {
     pub blocks: u32,
     pub block: BlockShape,
     pub parameters: Vec<Parameter>,
+    /// As [`Grid::starts_early`](crate::manifest::Grid::starts_early).
+    pub starts_early: bool,
 }
 
 /// The value of one `.param` of an entry.

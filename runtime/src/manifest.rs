@@ -78,6 +78,9 @@ pub struct Grid {
     /// Whether each block loops over instances, so that only as many are launched as are resident at once.
     /// Otherwise there is one for each instance.
     pub persistent: bool,
+    /// Whether the PTX itself waits for the kernel before it in the stream, and so may start while that one ends.
+    #[serde(default)]
+    pub starts_early: bool,
 }
 
 /// A parameter of the PTX entry. All that concerns a tensor that was not given is zero.

@@ -74,6 +74,8 @@ pub enum Feature {
     StoreMatrix,
     /// Clusters with multicast copies.
     Multicast,
+    /// `griddepcontrol`: a kernel can start while the one before it in the stream ends.
+    EarlyStart,
 }
 
 impl Target {

@@ -31,7 +31,7 @@ fn main() -> Result<()> {
 
 fn compare(device: &dyn Device, kernel: &Kernel, arguments: &[Value]) -> Result<()> {
     let prepared = kernel.prepare(arguments)?;
-    let Launch { function, blocks, block, parameters } = prepared.as_launch().context("the grid is empty")?;
+    let Launch { function, blocks, block, parameters, .. } = prepared.as_launch().context("the grid is empty")?;
     let mut pointers: Vec<_> = parameters.iter().map(|parameter| parameter.as_ptr().cast_mut()).collect();
     let (function, grid, threads) = (function.0 as sys::CUfunction, (*blocks, 1, 1), (block.threads, 1, 1));
     let ways: [&mut dyn FnMut() -> Result<()>; 3] = [

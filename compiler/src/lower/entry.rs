@@ -4,6 +4,7 @@ use super::channel::{Cursor, load_map};
 use super::{Context, Cursors, FIRST_TURN_BARRIER, Role};
 use crate::layout::{LANES, WARPS_PER_GROUP};
 use crate::plan::{Memory, Program};
+use warploom_targets::Feature;
 use warploom_types::{ParamKind, Presence};
 
 const TURN_THREADS: u32 = 2 * WARPS_PER_GROUP * LANES;
@@ -11,6 +12,9 @@ const TURN_THREADS: u32 = 2 * WARPS_PER_GROUP * LANES;
 pub fn emit(context: Context) {
     let Context { m, plan, thread, .. } = context;
     context.set_up();
+    // Writes wait too, since the allocator may have handed out memory that the kernel before still reads.
+    let waited = plan.source.target.has(Feature::EarlyStart).then(|| m.wait_for_earlier_kernel());
+    let context = Context { waited, ..context };
     let Some(producer) = &plan.producer else { return context.consume() };
     m.branch(m.below(thread.warp, plan.schedule.warps), |consumes| {
         if let Some((consumer, producer)) = plan.registers.traded {

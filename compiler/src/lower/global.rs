@@ -6,7 +6,7 @@ use super::strips::{LOADED_AT_ONCE, STORED_AT_ONCE, Strips};
 use super::{Context, Held, Role, Tile, scalars};
 use crate::layout::Layout;
 use crate::machine::Register;
-use crate::machine::instructions::{Bound, GlobalAddress};
+use crate::machine::instructions::{Bound, Changes, GlobalAddress};
 use crate::plan::{Type, stored_bytes};
 use crate::tile::{is_input, shape_of};
 use warploom_dsl::ir::{AtomicOp, Index, Window};
@@ -131,8 +131,13 @@ impl Context<'_> {
     }
 
     fn load_elements(&self, address: GlobalAddress, tensor: ParamId, element: Element, run: usize) -> Vec<Value> {
-        let (bytes, read_only) = (stored_bytes(element), is_input(&self.plan.source.kernel.signature, tensor));
-        from_words(self.m, element, bytes * 8, &self.m.load_global(address, run as u32 * bytes, read_only), run)
+        let changes = match (is_input(&self.plan.source.kernel.signature, tensor), self.waited) {
+            (true, None) => Changes::Never,
+            (true, Some(_)) => Changes::UntilTheWait,
+            (false, _) => Changes::Always,
+        };
+        let bytes = stored_bytes(element);
+        from_words(self.m, element, bytes * 8, &self.m.load_global(address, run as u32 * bytes, changes), run)
     }
 
     fn store_elements(&self, address: GlobalAddress, element: Element, elements: &[Value]) {

@@ -39,7 +39,7 @@ type Held = Vec<Value>;
 /// Gives the entry, and what the host must pass to it.
 pub fn function(plan: &Plan, name: &str) -> (Function, Vec<Argument>) {
     let (emitter, arguments) = (Emitter::new(), RefCell::new(Vec::new()));
-    entry::emit(Context { m: &emitter, plan, arguments: &arguments, thread: Thread::new(&emitter) });
+    entry::emit(Context { m: &emitter, plan, arguments: &arguments, thread: Thread::new(&emitter), waited: None });
     let arguments = arguments.into_inner();
     let target = plan.source.target;
     let atoms = plan.draft.products.iter().filter_map(|product| target.atom(product.a.element, product.b.element));
@@ -75,17 +75,21 @@ struct Context<'a> {
     plan: &'a Plan<'a>,
     arguments: &'a RefCell<Vec<Argument>>,
     thread: Thread<'a>,
+    /// Stands for the wait for the kernel before, where that may still be running.
+    waited: Option<Value>,
 }
 
 impl Context<'_> {
     fn argument(&self, argument: Argument) -> Value {
         let register = register_of(self.plan, &argument).unwrap_or(Register::I64);
+        let token = self.waited.filter(|_| matches!(argument, Argument::Address(_)));
         let arguments = &mut *self.arguments.borrow_mut();
         let at = arguments.iter().position(|known| *known == argument).unwrap_or_else(|| {
             arguments.push(argument);
             arguments.len() - 1
         });
-        self.m.op(crate::machine::Op::Param(at as u32), &[], register)
+        let value = self.m.op(crate::machine::Op::Param(at as u32), &[], register);
+        token.map_or(value, |token| self.m.after(token, value))
     }
 
     fn size(&self, size: &SizeExpr) -> Value {

@@ -3,6 +3,7 @@
 
 mod context;
 mod driver;
+mod launch;
 mod module;
 mod tensor_map;
 
@@ -11,18 +12,12 @@ use context::Context;
 use cudarc::driver::sys;
 use driver::call;
 use std::{
-    cell::Cell,
     collections::HashMap,
     ffi::{CString, c_void},
     ptr,
     sync::{Arc, Mutex},
     time::Duration,
 };
-
-thread_local! {
-    /// Kept between launches, so that they allocate nothing.
-    static SPARE_POINTERS: Cell<Vec<*mut c_void>> = const { Cell::new(Vec::new()) };
-}
 
 /// One GPU, in one context. Calls work from any thread, and leave its current context as they found it.
 ///
@@ -134,19 +129,7 @@ impl Device for Cuda {
 
     fn launch(&self, launch: &Launch, stream: Stream) -> Result<(), DeviceError> {
         let _current = self.context.enter()?;
-        // The driver only reads through these, and has copied the values when it returns.
-        let mut pointers = SPARE_POINTERS.take();
-        pointers.clear();
-        pointers.extend(launch.parameters.iter().map(|parameter| parameter.as_ptr().cast_mut()));
-        let parameters = if pointers.is_empty() { ptr::null_mut() } else { pointers.as_mut_ptr() };
-        // The cluster needs no launch attribute, as the PTX declares it.
-        let (function, BlockShape { threads, shared_bytes, .. }) = (launch.function.0 as sys::CUfunction, launch.block);
-        let (blocks, stream, extra) = (launch.blocks, raw(stream), ptr::null_mut());
-        unsafe {
-            call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, parameters, extra))
-        }?;
-        SPARE_POINTERS.set(pointers);
-        Ok(())
+        unsafe { launch::queue(launch, raw(stream), &self.description) }
     }
 
     fn synchronize(&self, stream: Stream) -> Result<(), DeviceError> {

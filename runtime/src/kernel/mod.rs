@@ -9,26 +9,26 @@ pub use select::Candidate;
 
 use crate::{
     Bundle, CallError, Device, Error, Stream, Value,
-    device::{BlockShape, Function, Launch, Parameter},
+    device::{BlockShape, Function, Launch},
     manifest::{self, Specialization, Variant},
     tuning::{self, Lookup, Results},
     view::ALIGNMENT_BYTES,
 };
+use parameters::Filled;
 use rustc_hash::FxHashMap;
 use std::{
-    cell::{Cell, RefCell},
+    cell::RefCell,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 use warploom_types::{Bindings, Element, ParamKind, Signature};
 
 /// When so many kinds of call are remembered, all are forgotten.
-const MAX_REMEMBERED_CALLS: usize = 4096;
+const MAX_REMEMBERED_CALLS: usize = 1024;
 
 thread_local! {
-    // Each launch leaves its buffers to the thread's next one, which then allocates nothing.
+    // Each launch leaves it to the thread's next one, which then allocates nothing.
     static KEY: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
-    static SPARE_PARAMETERS: Cell<Vec<Parameter>> = const { Cell::new(Vec::new()) };
 }
 
 /// One kernel of a bundle, on one device. It can be shared between threads.
@@ -74,6 +74,8 @@ struct Selection {
     bindings: Bindings,
     /// The function and the number of blocks, unless the grid is empty.
     grid: Option<(Function, u32)>,
+    /// The latest launch, most of which serves the next.
+    latest: Mutex<Option<Filled>>,
 }
 
 impl Kernel {
@@ -144,14 +146,14 @@ impl Kernel {
 
     /// Checks the call and queues the best variant on `stream`. It neither waits nor allocates device memory.
     pub fn launch(&self, arguments: &[Value], stream: Stream) -> Result<(), Error> {
-        let prepared = self.prepare(arguments)?;
+        let selection = self.recall_or_select(arguments, None)?;
+        let latest = lock(&selection.latest).take();
+        let filled = self.fill(&selection, arguments, latest)?;
         if tuning::is_recording() {
             tuning::record(self, arguments, stream)?;
         }
-        prepared.launch(stream)?;
-        if let Some(launch) = prepared.launch {
-            SPARE_PARAMETERS.set(launch.parameters);
-        }
+        filled.launch.iter().try_for_each(|launch| self.device.launch(launch, stream))?;
+        *lock(&selection.latest) = Some(filled);
         Ok(())
     }
 
@@ -172,15 +174,7 @@ impl Kernel {
 
     fn prepare_among(&self, arguments: &[Value], only: Option<VariantId>) -> Result<Prepared<'_>, Error> {
         let selection = self.recall_or_select(arguments, only)?;
-        let (signature, variant) = self.entries(selection.variant);
-        memory::check_overlaps(signature, arguments).map_err(|cause| self.refuse(cause))?;
-        let launch = match selection.grid {
-            Some((function, blocks)) => {
-                let parameters = self.parameters(&selection, arguments)?;
-                Some(Launch { function, blocks, block: block_shape(variant), parameters })
-            }
-            None => None,
-        };
+        let launch = self.fill(&selection, arguments, None)?.launch;
         Ok(Prepared { device: &*self.device, variant: selection.variant, launch })
     }
 
@@ -231,7 +225,7 @@ impl Kernel {
         memory::check_layouts(self.signature(id.specialization), arguments).map_err(|cause| self.refuse(cause))?;
         let loaded = (instances > 0).then(|| self.load(id)).transpose()?;
         let grid = loaded.map(|Loaded { function, max_blocks }| (function, instances.min(max_blocks)));
-        Ok(Selection { variant: id, bindings, grid })
+        Ok(Selection { variant: id, bindings, grid, latest: Mutex::default() })
     }
 
     fn load(&self, id: VariantId) -> Result<Loaded, Error> {

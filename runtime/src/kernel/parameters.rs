@@ -1,51 +1,93 @@
 //! Turns the arguments of a call into the parameters of a PTX entry.
 
-use super::{Kernel, SPARE_PARAMETERS, Selection};
+use super::{Kernel, Selection, block_shape, memory};
 use crate::{
     Device, DeviceError, Error, TensorView, Value,
     bundle::MAX_TENSOR_MAP_RANK,
-    device::{Parameter, TensorMap, TensorMapRequest},
+    device::{Launch, Parameter, TensorMap, TensorMapRequest},
     manifest::Argument,
 };
 use warploom_types::{BindError, Element, ParamId};
 
 const L2_PROMOTION_BYTES: u32 = 128;
 
+/// A launch, and what it was made from beyond its selection.
+pub(super) struct Filled {
+    /// `None` for an empty grid.
+    pub launch: Option<Launch>,
+    /// The [`variable_part`] of each argument.
+    variable_parts: Vec<u64>,
+}
+
+/// What can differ between two calls that share a selection.
+fn variable_part(argument: &Value) -> u64 {
+    match argument {
+        Value::Tensor(view) => view.address(),
+        Value::Float(number) => number.to_bits().into(),
+        _ => 0,
+    }
+}
+
 impl Kernel {
-    pub(super) fn parameters(&self, selection: &Selection, arguments: &[Value]) -> Result<Vec<Parameter>, Error> {
+    /// Checks where the tensors lie, and makes the launch. `earlier` is one of the same selection, to start from.
+    pub(super) fn fill(
+        &self,
+        selection: &Selection,
+        arguments: &[Value],
+        earlier: Option<Filled>,
+    ) -> Result<Filled, Error> {
+        let parts = || arguments.iter().map(variable_part);
         let (signature, variant) = self.entries(selection.variant);
+        if earlier.as_ref().is_none_or(|earlier| !parts().eq(earlier.variable_parts.iter().copied())) {
+            memory::check_overlaps(signature, arguments).map_err(|cause| self.refuse(cause))?;
+        }
+        let parameter = |argument| self.parameter(selection, arguments, argument);
+        let Some(mut filled) = earlier else {
+            let launch = selection.grid.map(|(function, blocks)| {
+                let parameters = variant.arguments.iter().map(parameter).collect::<Result<_, _>>()?;
+                let (block, starts_early) = (block_shape(variant), variant.grid.starts_early);
+                Ok::<_, Error>(Launch { function, blocks, block, parameters, starts_early })
+            });
+            return Ok(Filled { launch: launch.transpose()?, variable_parts: parts().collect() });
+        };
+        let parameters = filled.launch.as_mut().map_or(&mut [][..], |launch| &mut launch.parameters);
+        for (slot, argument) in parameters.iter_mut().zip(&variant.arguments) {
+            if let Argument::Address(id) | Argument::Scalar(id) | Argument::TensorMap { tensor: id, .. } = *argument
+                && variable_part(&arguments[id.0 as usize]) != filled.variable_parts[id.0 as usize]
+            {
+                *slot = parameter(argument)?;
+            }
+        }
+        filled.variable_parts.iter_mut().zip(parts()).for_each(|(kept, part)| *kept = part);
+        Ok(filled)
+    }
+
+    fn parameter(&self, selection: &Selection, arguments: &[Value], argument: &Argument) -> Result<Parameter, Error> {
+        let signature = self.signature(selection.variant.specialization);
         let view = |tensor: ParamId| arguments[tensor.0 as usize].view();
         let aligned = |tensor: ParamId| view(tensor).filter(|view| view.is_aligned());
-        let mut parameters = SPARE_PARAMETERS.take();
-        parameters.clear();
-        parameters.reserve(variant.arguments.len());
-        for argument in &variant.arguments {
-            parameters.push(match *argument {
-                Argument::Address(tensor) => Parameter::Bits64(view(tensor).map_or(0, TensorView::address)),
-                Argument::Stride { tensor, axis } => {
-                    Parameter::Bits64(view(tensor).map_or(0, |view| view.strides()[axis as usize] as u64))
-                }
-                Argument::Size(ref size) => match selection.bindings.evaluate(size).map(i32::try_from) {
-                    Some(Ok(value)) => Parameter::Bits32(value as u32),
-                    _ => return Err(self.refuse(BindError::Overflow(size.show(signature)).into())),
-                },
-                Argument::Scalar(id) => match (arguments[id.0 as usize], signature.param(id).element) {
-                    // Calls that differ in floats alone share a selection, so its bindings may hold another's.
-                    (Value::Float(number), _) => Parameter::Bits32(number.to_bits()),
-                    (_, Element::I64) => Parameter::Bits64(selection.bindings.scalar(id).0),
-                    _ => Parameter::Bits32(selection.bindings.scalar(id).0 as u32),
-                },
-                Argument::Present(tensor) => Parameter::Bits32(view(tensor).is_some().into()),
-                Argument::Aligned(tensor) => Parameter::Bits32(aligned(tensor).is_some().into()),
-                Argument::TensorMap { tensor, ref tile, swizzle_bytes } => {
-                    Parameter::TensorMap(match aligned(tensor) {
-                        Some(view) => tensor_map(&*self.device, view, tile, swizzle_bytes)?,
-                        None => TensorMap([0; 128]),
-                    })
-                }
-            });
-        }
-        Ok(parameters)
+        Ok(match *argument {
+            Argument::Address(tensor) => Parameter::Bits64(view(tensor).map_or(0, TensorView::address)),
+            Argument::Stride { tensor, axis } => {
+                Parameter::Bits64(view(tensor).map_or(0, |view| view.strides()[axis as usize] as u64))
+            }
+            Argument::Size(ref size) => match selection.bindings.evaluate(size).map(i32::try_from) {
+                Some(Ok(value)) => Parameter::Bits32(value as u32),
+                _ => return Err(self.refuse(BindError::Overflow(size.show(signature)).into())),
+            },
+            Argument::Scalar(id) => match (arguments[id.0 as usize], signature.param(id).element) {
+                // Calls that differ in floats alone share a selection, so its bindings may hold another's.
+                (Value::Float(number), _) => Parameter::Bits32(number.to_bits()),
+                (_, Element::I64) => Parameter::Bits64(selection.bindings.scalar(id).0),
+                _ => Parameter::Bits32(selection.bindings.scalar(id).0 as u32),
+            },
+            Argument::Present(tensor) => Parameter::Bits32(view(tensor).is_some().into()),
+            Argument::Aligned(tensor) => Parameter::Bits32(aligned(tensor).is_some().into()),
+            Argument::TensorMap { tensor, ref tile, swizzle_bytes } => Parameter::TensorMap(match aligned(tensor) {
+                Some(view) => tensor_map(&*self.device, view, tile, swizzle_bytes)?,
+                None => TensorMap([0; 128]),
+            }),
+        })
     }
 }
 

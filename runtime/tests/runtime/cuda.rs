@@ -107,6 +107,26 @@ fn logged_variant(name: &str, capability: u32) -> Variant {
 }
 
 #[test]
+fn a_kernel_starts_early_only_if_it_waits_itself_and_the_driver_can_capture_that() {
+    for (cuda, waits, is_early) in [(12_030, true, true), (12_030, false, false), (12_020, true, false)] {
+        let test = format!("{cuda} {waits}");
+        let log =
+            under_mock("a_kernel_starts_early_only_if_it_waits_itself_and_the_driver_can_capture_that", cuda, || {
+                let device: Arc<dyn Device> = Arc::new(Cuda::open(0).unwrap());
+                for (starts_early, stream) in [(false, 1), (true, 2)] {
+                    let mut variant = logged_variant("text", 90);
+                    variant.grid.starts_early = starts_early;
+                    let kernel = bundle(&[variant]).kernel("scale", &device).unwrap();
+                    kernel.launch(&call_with_rows(1), Stream(stream)).unwrap();
+                }
+            });
+        let Some(log) = log else { continue };
+        let launch = log.iter().position(|line| line.ends_with(&format!("on {} in 100", 1 + u8::from(waits)))).unwrap();
+        assert_eq!(log[launch + 1] == "attribute 6 = 1", is_early, "{test}");
+    }
+}
+
+#[test]
 fn a_cubin_is_loaded_where_it_fits_and_the_ptx_elsewhere() {
     let log = under_mock("a_cubin_is_loaded_where_it_fits_and_the_ptx_elsewhere", 12_000, || {
         for (capability, cubin) in [(90, "cubin\0"), (80, "cubin\0"), (90, "too new\0")] {

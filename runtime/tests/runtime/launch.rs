@@ -63,6 +63,24 @@ fn tensor_maps_list_axes_innermost_first_and_are_zero_when_unaligned() {
 }
 
 #[test]
+fn a_call_that_only_moves_its_tensors_is_checked_and_encoded_again() {
+    let arguments =
+        vec![Argument::TensorMap { tensor: X, tile: vec![128, 64], swizzle_bytes: 128 }, Argument::Address(Y)];
+    let device = Recorder::hopper();
+    let kernel = device.kernel(&bundle(&[Variant { arguments, ..variant("any", 90, 64) }]));
+    for (x, y) in [(1, 2), (1, 2), (3, 2), (2, 2), (2, 2), (2, 1), (1, 2)] {
+        let call =
+            kernel.arguments([("x", tensor(x, &[130, 128]).into()), ("y", tensor(y, &[130, 128]).into())]).unwrap();
+        if x == y {
+            assert_refused(kernel.launch(&call, Stream::DEFAULT), "share");
+            continue;
+        }
+        kernel.launch(&call, Stream::DEFAULT).unwrap();
+        assert_eq!(Some(&device.last_launch()), kernel.prepare(&call).unwrap().as_launch());
+    }
+}
+
+#[test]
 fn a_persistent_grid_asks_once_what_fits_and_each_launch_takes_its_stream() {
     let mut variant = variant("persistent", 90, 1);
     (variant.grid.persistent, variant.grid.cluster) = (true, 2);

@@ -100,7 +100,8 @@ impl Test {
 
     pub fn launch(&self, device: &Simulator, parameters: Vec<Parameter>) -> Result<(), Box<dyn std::error::Error>> {
         let block = BlockShape { threads: self.threads, shared_bytes: self.shared_bytes, cluster: self.cluster };
-        let launch = Launch { function: device.load(&self.ptx(), "main")?, blocks: self.blocks, block, parameters };
+        let function = device.load(&self.ptx(), "main")?;
+        let launch = Launch { function, blocks: self.blocks, block, parameters, starts_early: false };
         Ok(device.launch(&launch, Stream::DEFAULT)?)
     }
 

@@ -57,6 +57,15 @@ impl GlobalAddress {
     }
 }
 
+/// When a tensor can change while the kernel runs.
+#[derive(Clone, Copy)]
+pub enum Changes {
+    Never,
+    /// The kernel before may still write it. Nothing orders a non-coherent load after the wait for that.
+    UntilTheWait,
+    Always,
+}
+
 /// The type suffix that moves `bytes` bytes through 32-bit registers, and those registers.
 fn vector(bytes: u32, first: usize) -> (String, String, usize) {
     let words = bytes.div_ceil(4) as usize;
@@ -68,11 +77,15 @@ fn vector(bytes: u32, first: usize) -> (String, String, usize) {
 
 impl Emitter {
     /// Gives zeros where the address is not accessed.
-    pub fn load_global(&self, address: GlobalAddress, bytes: u32, read_only: bool) -> Vec<Value> {
+    pub fn load_global(&self, address: GlobalAddress, bytes: u32, changes: Changes) -> Vec<Value> {
         let (suffix, registers, words) = vector(bytes, 0);
         let (scope, args) = address.open(words);
         let zeros: String = (0..words).map(|word| format!("mov.b32 ${word}, 0; ")).collect();
-        let (cache, effect) = if read_only { (".nc", Effect::None) } else { ("", Effect::Ordered) };
+        let (cache, effect) = match changes {
+            Changes::Never => (".nc", Effect::None),
+            Changes::UntilTheWait => ("", Effect::None),
+            Changes::Always => ("", Effect::Ordered),
+        };
         let text = format!("{scope} {zeros}@inside ld.global{cache}.{suffix} {registers}, [at]; }}");
         self.asm(text, effect, &args, &vec![I32; words])
     }

@@ -7,7 +7,7 @@ mod synchronization;
 mod tensor_memory;
 
 pub use matrix::{Descriptor, MatrixOperand, MatrixTypes, WarpgroupProduct};
-pub use memory::{Bound, GlobalAddress, SharedAddress};
+pub use memory::{Bound, Changes, GlobalAddress, SharedAddress};
 use warploom_types::Element;
 
 /// `{$first, …}`, naming `count` operands.

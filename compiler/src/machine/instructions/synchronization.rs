@@ -72,6 +72,17 @@ impl Emitter {
         self.ordered(text, &[barrier, parity]);
     }
 
+    /// Waits until the kernel before this one has ended, and lets the next one start. Gives a token for [`Self::after`].
+    pub fn wait_for_earlier_kernel(&self) -> Value {
+        let text = "griddepcontrol.wait; griddepcontrol.launch_dependents; mov.b32 $0, 0;";
+        self.asm(text, Effect::Ordered, &[], &[Register::I32])[0]
+    }
+
+    /// The same address, which LLVM cannot have before `token`.
+    pub fn after(&self, token: Value, address: Value) -> Value {
+        self.asm("mov.b64 $0, $1;", Effect::None, &[address, token], &[Register::I64])[0]
+    }
+
     /// Changes the registers of each thread of this warpgroup.
     pub fn set_registers(&self, from: u32, to: u32) {
         self.ordered(format!("setmaxnreg.{}.sync.aligned.u32 {to};", if to < from { "dec" } else { "inc" }), &[]);

@@ -106,13 +106,13 @@ driver! { true:
         log!("map {:?}", unsafe { (map as usize % 64, kind, rank, *sizes, stride, *tile, steps, modes) });
         unsafe { *map = address }
     }
-    fn cuLaunchKernel(
-        _: usize, x: u32, y: u32, z: u32, threads: u32, height: u32, depth: u32, shared: u32, stream: usize,
-        parameters: *const Parameters, extra: usize
-    ) {
+    fn cuLaunchKernelEx(config: &Config, _: usize, parameters: *const Parameters, extra: usize) {
         LAUNCHES.set(LAUNCHES.get() + 1);
         let values = || unsafe { ((*parameters).map >> 44, (*parameters).size, (*parameters).stride, extra) };
-        log!("launch {:?} {:?} on {stream} in {}", [x, y, z, threads, height, depth, shared], values(), current())
+        log!("launch {:?} {:?} on {} in {}", config.numbers, values(), config.stream, current());
+        if config.attributes > 0 {
+            log!("attribute {} = {}", config.attribute[0], config.attribute[2])
+        }
     }
     fn cuOccupancyMaxActiveBlocksPerMultiprocessor(count: &mut i32, _: usize, _: i32, _: usize) { *count = 1 }
     fn cuMemAlloc_v2(address: &mut u64, bytes: u64) {
@@ -139,6 +139,7 @@ struct Config {
     numbers: [u32; 7],
     stream: usize,
     attribute: &'static [u32; 5],
+    attributes: u32,
 }
 
 /// Those of the one kernel whose launches are logged.
