@@ -28,6 +28,9 @@ pub struct Target {
     pub tensor_memory_columns: u32,
     pub copy_engine: CopyEngine,
     pub matrix_unit: MatrixUnit,
+    /// Whether `mma.sync` takes 16 bytes of k where others take 32, and for integers 8 rows where others take 16.
+    #[serde(default)]
+    pub narrow_fragments: bool,
     pub atoms: Vec<Atom>,
     pub features: Vec<Feature>,
     /// What one SM can draw from L2 while all others do, for ranking schedules.
@@ -37,6 +40,8 @@ pub struct Target {
 /// How tiles reach shared memory ahead of their use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum CopyEngine {
+    /// Plain loads and stores, by the computing warps.
+    Registers,
     /// `cp.async`, issued by the computing warps.
     PerThread,
     /// TMA and mbarriers, issued by a role of its own.
@@ -68,6 +73,8 @@ pub struct Atom {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum Feature {
+    /// `cvt` of two floats at once to f16 or bf16.
+    PairedConversion,
     /// `cvt` to and from e4m3 and e5m2.
     Fp8Conversion,
     /// `stmatrix`
@@ -99,27 +106,23 @@ pub struct UnknownTarget(String);
 
 /// Every target, oldest first.
 pub fn all() -> &'static [Target] {
-    static TARGETS: LazyLock<[Target; 4]> = LazyLock::new(|| {
+    static TARGETS: LazyLock<Vec<Target>> = LazyLock::new(|| {
         [
+            include_str!("../sm75.ron"),
             include_str!("../sm80.ron"),
             include_str!("../sm86.ron"),
+            include_str!("../sm89.ron"),
             include_str!("../sm90.ron"),
             include_str!("../sm100.ron"),
         ]
         .map(|text| ron::from_str(text).expect("the target files are valid"))
+        .into()
     });
-    &*TARGETS
+    &TARGETS
 }
 
 pub fn by_name(name: &str) -> Result<&'static Target, UnknownTarget> {
     all().iter().find(|target| target.name == name).ok_or_else(|| UnknownTarget(name.to_owned()))
-}
-
-/// The newest target whose code loads on a GPU of this capability, under a driver that takes this PTX version.
-pub fn newest_for(capability: u32, ptx_version: u32) -> Option<&'static Target> {
-    let suits =
-        |target: &Target| target.capability == capability || target.capability < capability && !target.exclusive;
-    all().iter().rfind(|target| suits(target) && target.ptx_version <= ptx_version)
 }
 
 fn names() -> Vec<&'static str> {

@@ -2,15 +2,19 @@
 
 use super::shared::VECTOR_BYTES;
 use super::{Held, Role, Tile, scalars};
-use crate::layout::{Layout, SharedLayout, WARPS_PER_GROUP};
+use crate::layout::{SharedLayout, WARPS_PER_GROUP};
+use crate::machine::instructions::{Changes, GlobalAddress, SharedAddress};
 use crate::machine::{Compare, Emitter};
 use crate::plan::{Channel, Memory, Slots, piece_rows, staging_layout};
 use crate::schedule::Cluster;
 use warploom_dsl::ir::{Index, Window};
 use warploom_dsl::ssa::Value;
 use warploom_runtime::manifest::Argument;
+use warploom_targets::CopyEngine;
 
 const NO_SLOT: u32 = u32::MAX;
+/// Of a copy that passes through registers and is awaited at once.
+const VECTORS_AT_ONCE: usize = 4;
 
 /// A position in a ring.
 pub struct Cursor {
@@ -44,6 +48,10 @@ fn tensor_map(window: &Window, shared: &SharedLayout, rows: u32) -> Argument {
 
 fn sharers(channel: &Channel) -> u32 {
     if channel.multicast { Cluster::BLOCKS } else { 1 }
+}
+
+fn vector_elements(channel: &Channel) -> usize {
+    (VECTOR_BYTES / channel.layout.element_bytes) as usize
 }
 
 pub fn load_map(channel: &Channel) -> Argument {
@@ -112,19 +120,52 @@ impl Role<'_> {
     }
 
     fn fill_by_threads(&self, channel: &Channel, args: &[Value]) {
-        let (m, shared, cursor) = (self.m, &channel.layout, &self.cursors.fills[channel.ring]);
         let (&guard, coordinates) = args.split_last().expect("the guard comes last");
-        let run = VECTOR_BYTES / shared.element_bytes;
-        let layout = Layout::with_run(&shared.shape, self.plan.schedule.warps, run);
-        let view = self.view(self.slot_address(cursor.slots, cursor.advance(m, guard).0), shared, &layout);
-        let sources = self.addresses(&channel.window, coordinates, &layout, run as usize, m.truth(true));
-        for (at, source) in layout.registers().iter().step_by(run as usize).zip(sources) {
-            m.copy_async(
-                view.at(&at),
-                source,
-                m.and(m.and(guard, self.thread.owns(&layout)), self.thread.holds(&layout, &at)),
-            );
+        let sources = self.sources(channel, coordinates, self.m.truth(true));
+        let copies: Vec<_> = sources.into_iter().zip(self.destinations_in_slot(channel, guard)).collect();
+        if self.plan.source.target.copy_engine == CopyEngine::PerThread {
+            return copies.into_iter().for_each(|(from, (to, guard))| self.m.copy_async(to, from, guard));
         }
+        for batch in copies.chunks(VECTORS_AT_ONCE) {
+            let loaded: Vec<Held> = batch.iter().map(|&(from, _)| self.load_in_order(from)).collect();
+            for (words, &(_, (to, guard))) in loaded.iter().zip(batch) {
+                self.m.store_shared(to, VECTOR_BYTES, words, guard);
+            }
+        }
+    }
+
+    pub fn fetch(&self, channel: usize, args: &[Value]) -> Held {
+        let (&guard, coordinates) = args.split_last().expect("the guard comes last");
+        let sources = self.sources(&self.plan.draft.channels[channel], coordinates, guard);
+        sources.into_iter().flat_map(|from| self.load_in_order(from)).collect()
+    }
+
+    pub fn deposit(&self, channel: usize, words: &[Value], guard: Value) {
+        let destinations = self.destinations_in_slot(&self.plan.draft.channels[channel], guard);
+        for (words, (to, guard)) in words.chunks(VECTOR_BYTES as usize / 4).zip(destinations) {
+            self.m.store_shared(to, VECTOR_BYTES, words, guard);
+        }
+    }
+
+    /// A load that is known to be read-only would sink to its use.
+    fn load_in_order(&self, from: GlobalAddress) -> Held {
+        self.m.load_global(from, VECTOR_BYTES, Changes::Always)
+    }
+
+    /// Where the vectors that this thread copies come from.
+    fn sources(&self, channel: &Channel, coordinates: &[Value], guard: Value) -> Vec<GlobalAddress> {
+        let layout = channel.copy_layout(self.plan.schedule.warps);
+        self.addresses(&channel.window, coordinates, &layout, vector_elements(channel), guard)
+    }
+
+    /// Takes the next slot if `guard` holds. Gives where this thread's vectors go in it, and whether each does.
+    fn destinations_in_slot(&self, channel: &Channel, guard: Value) -> Vec<(SharedAddress, Value)> {
+        let (m, cursor) = (self.m, &self.cursors.fills[channel.ring]);
+        let layout = channel.copy_layout(self.plan.schedule.warps);
+        let view = self.view(self.slot_address(cursor.slots, cursor.advance(m, guard).0), &channel.layout, &layout);
+        let owned = m.and(guard, self.thread.owns(&layout));
+        let destination = |at: Vec<u32>| (view.at(&at), m.and(owned, self.thread.holds(&layout, &at)));
+        layout.registers().iter().step_by(vector_elements(channel)).map(destination).collect()
     }
 
     pub fn await_slot(&self, channel: usize) -> Held {

@@ -67,6 +67,9 @@ pub fn cast(m: &Emitter, target: &Target, tile: Tile, to: Element) -> Held {
     if matches!(from, Element::E4m3 | Element::E5m2) && to == Element::F16 {
         return fp8_to_f16(m, target, tile)[..count.div_ceil(2)].to_vec();
     }
+    if matches!(from, Element::I4 | Element::U4) && matches!(to, Element::I8 | Element::U8) {
+        return tile.held.iter().flat_map(|&word| nibbles_to_bytes(m, from, word)).take(count.div_ceil(4)).collect();
+    }
     let wide: Vec<Value> = match from {
         Element::F32 => tile.held.to_vec(),
         Element::F16 => tile.held.iter().flat_map(|&word| m.widen_f16_pair(word)).collect(),
@@ -86,7 +89,7 @@ pub fn cast(m: &Emitter, target: &Target, tile: Tile, to: Element) -> Held {
     match to {
         Element::F32 => floats,
         Element::F16 | Element::Bf16 => {
-            floats.chunks(2).map(|pair| m.round_pair(to, pair[0], padded(pair, 1))).collect()
+            floats.chunks(2).map(|pair| round_pair(m, target, to, [pair[0], padded(pair, 1)])).collect()
         }
         Element::E4m3 | Element::E5m2 if target.has(Feature::Fp8Conversion) => {
             floats.chunks(4).map(|quad| m.round_fp8_quad(to, [0, 1, 2, 3].map(|at| padded(quad, at)))).collect()
@@ -130,8 +133,36 @@ fn to_integer(m: &Emitter, from: Element, to: Element, value: Value) -> Value {
     if is_packed(to) { m.field(whole, 0, to.bits()) } else { whole }
 }
 
+/// Two floats as a word of f16 or bf16, to nearest even.
+fn round_pair(m: &Emitter, target: &Target, to: Element, [low, high]: [Value; 2]) -> Value {
+    let in_high_half = |value| {
+        let bits = m.reinterpret(value, I32);
+        m.select(m.equal(value, value), m.add(m.add(bits, m.and(m.shr(bits, 16), 1)), 0x7fff), u32::MAX >> 1)
+    };
+    match to {
+        _ if target.has(Feature::PairedConversion) => m.round_pair(to, low, high),
+        Element::F16 => m.round_f16_singly(low, high),
+        _ => m.permute_bytes(in_high_half(low), in_high_half(high), 0x7632),
+    }
+}
+
+/// Eight 4-bit integers as two words of bytes.
+fn nibbles_to_bytes(m: &Emitter, from: Element, word: Value) -> [Value; 2] {
+    let [even, odd] = [word, m.shr(word, 4)].map(|word| {
+        let codes = m.and(word, 0x0f0f_0f0f);
+        // Each byte is taken to its value plus 128, where none carries into the next.
+        if from == Element::I4 { m.xor(m.add(m.xor(codes, 0x0808_0808), 0x7878_7878), 0x8080_8080) } else { codes }
+    });
+    [0x5140, 0x7362].map(|selector| m.permute_bytes(even, odd, selector))
+}
+
 /// Words of f16, two for each word of the tile.
 fn fp8_to_f16(m: &Emitter, target: &Target, tile: Tile) -> Vec<Value> {
+    tile.held.iter().flat_map(|&word| widen_fp8_word(m, target, tile.ty.element, word)).collect()
+}
+
+/// Four e4m3 or e5m2 values as two words of f16.
+pub fn widen_fp8_word(m: &Emitter, target: &Target, from: Element, word: Value) -> Vec<Value> {
     const SIGNS: u32 = 0x8000_8000;
     const TWO_TO_THE_8: u32 = 0x5c00_5c00;
     let in_high_bytes = |word| [0x1404, 0x3424].map(|selector| m.permute_bytes(word, m.int(0), selector));
@@ -141,12 +172,11 @@ fn fp8_to_f16(m: &Emitter, target: &Target, tile: Tile) -> Vec<Value> {
         let nans = m.and(m.add(magnitudes, 0x0100_0100), SIGNS);
         m.multiply_f16_pair(m.or(m.shr(m.or(magnitudes, nans), 1), m.and(pair, SIGNS)), m.int(TWO_TO_THE_8))
     };
-    let widen = |&word: &Value| match tile.ty.element {
+    match from {
         Element::E5m2 => in_high_bytes(word).to_vec(),
         _ if target.has(Feature::Fp8Conversion) => m.widen_e4m3_quad(word),
         _ => in_high_bytes(word).map(from_e4m3).to_vec(),
-    };
-    tile.held.iter().flat_map(widen).collect()
+    }
 }
 
 /// To nearest even, saturating.

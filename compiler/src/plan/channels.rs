@@ -1,6 +1,6 @@
 //! Decides which loads stream through shared memory ahead of their use, and for how long each holds its slot.
 
-use super::{Block, Channel, Inst, Op, Program, Ring, Source, stored_bytes};
+use super::{Block, COPY_BYTES, Channel, Inst, Op, Program, Ring, Source, stored_bytes};
 use crate::layout::SharedLayout;
 use crate::schedule::{Cluster, Refusal, Structure};
 use crate::tile::is_input;
@@ -10,7 +10,6 @@ use warploom_dsl::ssa::{Kind, Value};
 use warploom_targets::{CopyEngine, Feature};
 
 pub const SLOT_ALIGNMENT: u32 = 1024;
-const COPY_BYTES: u32 = 16;
 pub const MOST_MAP_AXES: usize = 5;
 const MOST_BOX_ROWS: u32 = 256;
 
@@ -76,7 +75,7 @@ fn streamed_layout(source: &Source, window: &Window, load: &ir::Inst) -> Option<
     let (Index::Span { length, .. }, starts) = window.split(&load.args).last()? else { return None };
     let bytes = stored_bytes(ty.element);
     let layout = SharedLayout::swizzled(&ty.shape, bytes, length);
-    let engine_reaches = source.target.copy_engine == CopyEngine::PerThread
+    let engine_reaches = source.target.copy_engine != CopyEngine::Tensor
         || window.axes.len() <= MOST_MAP_AXES && piece_rows(window) <= MOST_BOX_ROWS;
     let streams = ty.shape.len() == 2
         && layout.swizzled

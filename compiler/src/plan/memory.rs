@@ -10,8 +10,6 @@ use std::ops::RangeInclusive;
 use warploom_dsl::ssa::{Kind, Value};
 use warploom_targets::Target;
 
-/// What the driver keeps of an SM's shared memory for each resident block.
-const RESERVED_PER_BLOCK: u32 = 1024;
 const MOST_STAGING_DEPTH: u32 = 4;
 
 /// What a program needs whatever the depth of its rings.
@@ -141,8 +139,9 @@ impl Memory {
     pub const PRODUCT_BARRIERS: u32 = 8;
 
     pub(super) fn new(draft: &Draft, target: &Target, schedule: &Schedule) -> Result<Self, Refusal> {
-        let limit = (target.shared_bytes_per_sm / schedule.blocks_per_sm - RESERVED_PER_BLOCK)
-            .min(target.shared_bytes_per_block);
+        // The driver keeps this much of an SM's shared memory for each resident block.
+        let reserved = target.shared_bytes_per_sm - target.shared_bytes_per_block;
+        let limit = target.shared_bytes_per_sm / schedule.blocks_per_sm - reserved;
         let mut memory = Self::with_staging(draft, target, schedule, 1);
         if memory.bytes > limit {
             return Err(
@@ -166,7 +165,8 @@ impl Memory {
             end - bytes
         };
         let mut slots = |bytes, depth, copies| Slots { offset: take(bytes * depth * copies), bytes, depth };
-        let depth = |in_loop| if in_loop { schedule.depth } else { schedule.outer_depth };
+        let depth =
+            |in_loop| if in_loop { super::prefetch::loop_slots(target, schedule) } else { schedule.outer_depth };
         let rings: Vec<Slots> = draft.rings.iter().map(|ring| slots(ring.slot_bytes, depth(ring.in_loop), 1)).collect();
         let staging = slots(draft.needs.staging_slot_bytes, staging_depth, schedule.warps);
         let scratch = take(draft.needs.scratch_bytes);

@@ -28,6 +28,9 @@ use warploom_dsl::ssa::{self, Operation};
 use warploom_targets::{CopyEngine, Target};
 use warploom_types::Element;
 
+/// What a thread copies at once, and what a streamed window has to be aligned to.
+const COPY_BYTES: u32 = 16;
+
 pub type Program = ssa::Program<Op, Type>;
 pub type Block = ssa::Block<Op>;
 pub type Inst = ssa::Inst<Op>;
@@ -69,6 +72,10 @@ pub enum Op {
     Stream(usize),
     /// Takes a free slot and starts the copy. Operands: the coordinates, and then a guard if threads copy.
     Fill(usize),
+    /// The first half of a `Fill` that goes through registers, with the same operands. Gives the tile.
+    Fetch(usize),
+    /// Its second half. Operands: the tile and the guard.
+    Deposit(usize),
     Await(usize),
     /// Frees a slot. `NoSlot` is passed over.
     Release(usize),
@@ -113,6 +120,13 @@ pub struct Channel {
     /// Whether the blocks of a cluster read the same tile, so that each loads a part for all.
     pub multicast: bool,
     pub ring: usize,
+}
+
+impl Channel {
+    /// Which thread copies what, where threads copy.
+    pub fn copy_layout(&self, warps: u32) -> Layout {
+        Layout::with_run(&self.layout.shape, warps, COPY_BYTES / self.layout.element_bytes)
+    }
 }
 
 /// Slots that are filled and freed in order. Channels that are never open together share one.
@@ -201,7 +215,7 @@ impl<'a> Plan<'a> {
         let producer = draft.has_producer(source.target).then(|| roles::producer(&draft.program));
         let compute = match producer {
             Some(_) => roles::consumer(&draft.program),
-            None => prefetch::apply(&draft.program, &schedule),
+            None => prefetch::apply(draft, source.target, &schedule),
         };
         let compute = if schedule.turns { roles::take_turns(compute, &draft.products) } else { compute };
         debug_assert_eq!(producer.iter().chain([&compute]).try_for_each(verify), Ok(()));

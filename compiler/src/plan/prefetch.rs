@@ -2,34 +2,70 @@
 //!
 //! A slot needs no release here: one barrier a step tells both that its tile has arrived and that the slot of the step
 //! before is free.
+//!
+//! Without asynchronous copies, a step starts by loading a later tile into registers, and ends by storing it. Those
+//! registers count as one stage of the schedule's depth.
 
 use super::channels::stream_of;
-use super::{Block, Builder, Inst, Op, Place, Program, Type};
-use crate::layout::Layout;
+use super::{Block, Builder, Draft, Inst, Op, Place, Program, Ring, Type};
+use crate::layout::{LANES, Layout};
 use crate::schedule::Schedule;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_dsl::ir::{self, BinaryOp, CompareOp};
 use warploom_dsl::ssa::{Kind, Value};
+use warploom_targets::{CopyEngine, Target};
 use warploom_types::{Element, Literal};
 
-pub fn apply(program: &Program, schedule: &Schedule) -> Program {
-    let scalar = Place::Registers(Layout::replicated(&[], schedule.warps));
-    let mut prefetcher = Prefetcher { builder: Builder::new(program.types.clone()), ahead: schedule.depth - 1, scalar };
-    prefetcher.insts(&program.body, false);
+pub fn apply(draft: &Draft, target: &Target, schedule: &Schedule) -> Program {
+    let slots = loop_slots(target, schedule);
+    let mut prefetcher = Prefetcher {
+        builder: Builder::new(draft.program.types.clone()),
+        draft,
+        warps: schedule.warps,
+        through_registers: target.copy_engine == CopyEngine::Registers,
+        ahead: (slots - 1).max((schedule.depth > 1).into()),
+        slots,
+    };
+    prefetcher.insts(&draft.program.body, false);
     let mut program = prefetcher.builder.finish();
     program.prune();
     program
 }
 
-struct Prefetcher {
-    builder: Builder,
-    ahead: u32,
-    scalar: Place,
+/// The slots of each ring inside a loop.
+pub fn loop_slots(target: &Target, schedule: &Schedule) -> u32 {
+    if target.copy_engine == CopyEngine::Registers { (schedule.depth - 1).max(1) } else { schedule.depth }
 }
 
-impl Prefetcher {
+/// The registers of each thread that hold tiles on their way to shared memory.
+pub fn registers(draft: &Draft, target: &Target, schedule: &Schedule) -> u32 {
+    if target.copy_engine != CopyEngine::Registers || schedule.depth == 1 {
+        return 0;
+    }
+    let words = |ring: &Ring| ring.slot_bytes.div_ceil(4 * LANES * schedule.warps);
+    draft.rings.iter().filter(|ring| ring.in_loop).map(words).sum()
+}
+
+struct Prefetcher<'a> {
+    builder: Builder,
+    draft: &'a Draft,
+    warps: u32,
+    through_registers: bool,
+    ahead: u32,
+    slots: u32,
+}
+
+impl Prefetcher<'_> {
     fn scalar(&mut self, op: ir::Op, args: &[Value], element: Element) -> Value {
-        self.builder.op(Op::Tile(op), args, Type { element, place: self.scalar.clone() })
+        let place = Place::Registers(Layout::replicated(&[], self.warps));
+        self.builder.op(Op::Tile(op), args, Type { element, place })
+    }
+
+    /// Adds an operation that only asynchronous copies need.
+    fn track_copies(&mut self, op: Op) {
+        if !self.through_registers {
+            self.builder.effect(op, &[]);
+        }
     }
 
     fn insts(&mut self, block: &Block, prefetched: bool) {
@@ -52,9 +88,9 @@ impl Prefetcher {
         let always = self.scalar(ir::Op::Constant(Literal(1)), &[], Element::Bool);
         self.builder.effect(Op::Barrier, &[]);
         self.builder.effect(Op::Fill(channel), &[coordinates, &[always]].concat());
-        for op in [Op::CommitCopies, Op::WaitCopies { pending: 0 }, Op::Barrier] {
-            self.builder.effect(op, &[]);
-        }
+        self.track_copies(Op::CommitCopies);
+        self.track_copies(Op::WaitCopies { pending: 0 });
+        self.builder.effect(Op::Barrier, &[]);
     }
 
     fn control_flow(&mut self, inst: &Inst) {
@@ -63,20 +99,25 @@ impl Prefetcher {
             self.builder.effect(Op::Barrier, &[]);
             let (index, end) = (self.builder.fresh_like(&inst.args[..1]), self.run_ahead(inst.args[0]));
             self.builder.open(index.clone());
-            self.fill(inst, slice, index[0]);
+            self.fill(inst, slice, index[0], false);
             let prologue = self.builder.close(Vec::new());
             self.builder.append_for(inst.args[0], end, &[], prologue);
         }
         let mut copy = inst.clone();
         for inner in copy.blocks_mut() {
             self.builder.open(inner.params.clone());
+            let mut fetched = Vec::new();
             if let Some(slice) = &slice {
-                self.builder.effect(Op::WaitCopies { pending: self.ahead - 1 }, &[]);
+                self.track_copies(Op::WaitCopies { pending: self.ahead - 1 });
                 self.builder.effect(Op::Barrier, &[]);
                 let index = self.run_ahead(inner.params[0]);
-                self.fill(inst, slice, index);
+                fetched = self.fill(inst, slice, index, self.through_registers);
             }
             self.insts(inner, slice.is_some());
+            if !fetched.is_empty() && self.slots == 1 {
+                self.builder.effect(Op::Barrier, &[]);
+            }
+            fetched.into_iter().for_each(|(channel, args)| self.builder.effect(Op::Deposit(channel), &args));
             *inner = self.builder.close(inner.yields.clone());
         }
         self.builder.push(copy);
@@ -87,20 +128,29 @@ impl Prefetcher {
         self.scalar(ir::Op::Binary(BinaryOp::Add), &[index, ahead], Element::I32)
     }
 
-    /// Starts the copies of step `index` of a loop, if it has such a step, as one group.
-    fn fill(&mut self, source: &Inst, slice: &[&Inst], index: Value) {
+    /// Starts the copies of step `index` of a loop, if it has such a step, as one group. If they are to stop
+    /// `in_registers`, it gives the channel and the operands of each deposit.
+    fn fill(&mut self, source: &Inst, slice: &[&Inst], index: Value, in_registers: bool) -> Vec<(usize, [Value; 2])> {
+        let mut fetched = Vec::new();
         let exists = self.scalar(ir::Op::Compare(CompareOp::Less), &[index, source.args[1]], Element::Bool);
         let mut renamed: FxHashMap<Value, Value> = [(source.blocks()[0].params[0], index)].into_iter().collect();
         for &inst in slice {
-            match stream_of(inst) {
-                Some((channel, _)) => {
-                    let (kind, args) = (Kind::Op(Op::Fill(channel)), [&inst.args[..], &[exists]].concat());
-                    self.builder.copy(&Inst { kind, args, results: Vec::new(), span: inst.span }, &mut renamed);
-                }
-                None => self.builder.copy(inst, &mut renamed),
+            let Some((channel, slot)) = stream_of(inst) else {
+                self.builder.copy(inst, &mut renamed);
+                continue;
+            };
+            let args: Vec<Value> =
+                inst.args.iter().map(|arg| *renamed.get(arg).unwrap_or(arg)).chain([exists]).collect();
+            if in_registers {
+                let place = Place::Registers(self.draft.channels[channel].copy_layout(self.warps));
+                let ty = Type { element: self.builder.type_of(slot).element, place };
+                fetched.push((channel, [self.builder.op(Op::Fetch(channel), &args, ty), exists]));
+            } else {
+                self.builder.effect(Op::Fill(channel), &args);
             }
         }
-        self.builder.effect(Op::CommitCopies, &[]);
+        self.track_copies(Op::CommitCopies);
+        fetched
     }
 }
 

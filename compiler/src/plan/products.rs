@@ -7,6 +7,8 @@ use crate::tile::{Unit, unit_of};
 use std::collections::BTreeMap;
 use warploom_dsl::ir::{Inst, Op};
 use warploom_dsl::ssa::Value;
+use warploom_targets::Target;
+use warploom_types::Element;
 
 const ROWS: usize = 0;
 const COLUMNS: usize = 1;
@@ -75,6 +77,11 @@ fn accumulator(unit: Unit, shape: [u32; 2], warps: u32, by_rows: bool) -> Result
 }
 
 impl Product {
+    /// Whether it is of bf16 and has to go through a unit for f16, a band of exponents at a time.
+    pub fn is_banded(&self, target: &Target) -> bool {
+        self.a.element == Element::Bf16 && target.atom(self.a.element, self.b.element).is_none()
+    }
+
     /// Where the unit wants `a` if it is in registers: the accumulator's rows, and words of neighbours along k.
     pub fn a_layout(&self) -> Layout {
         let mut layout = Layout { shape: self.a.shape.clone(), ..self.accumulator.clone() };

@@ -38,7 +38,8 @@ pub struct RegisterBudget {
 
 impl RegisterBudget {
     pub fn new(draft: &Draft, target: &Target, schedule: &Schedule) -> Result<Self, Refusal> {
-        let (needed, has_producer) = (draft.registers, draft.has_producer(target));
+        let needed = draft.registers + super::prefetch::registers(draft, target, schedule);
+        let has_producer = draft.has_producer(target);
         let consumers = schedule.warps / WARPS_PER_GROUP;
         let groups = consumers + u32::from(has_producer);
         let (threads, blocks) = (groups * WARPS_PER_GROUP * LANES, schedule.blocks_per_sm);

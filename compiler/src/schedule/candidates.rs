@@ -72,6 +72,8 @@ impl Candidates {
         // The hardware deals blocks as SMs come free, which evens out unequal instances.
         let persistent = pins.persistent.unwrap_or(has_producer && !work.uneven);
         let lazy_rescale = pins.lazy_rescale.unwrap_or(false);
+        // Loads into registers are awaited within their step, so more than two slots gain nothing.
+        let most_depth = if source.target.copy_engine == CopyEngine::Registers { 3 } else { MOST_DEPTH };
         let block_counts = if streaming { vec![1, 2, 3] } else { vec![1, 2, 4] };
         for (blocks_per_sm, outer_depth, turns) in iproduct!(
             values(pins.blocks_per_sm, block_counts),
@@ -79,7 +81,7 @@ impl Candidates {
             flags(pins.turns, has_producer && warps > 4)
         ) {
             let least_depth = if overlap { 2 } else { 1 };
-            for depth in values(pins.depth, least_depth..=if has_rings(true) { MOST_DEPTH } else { least_depth }) {
+            for depth in values(pins.depth, least_depth..=if has_rings(true) { most_depth } else { least_depth }) {
                 let schedule = Schedule {
                     warps,
                     streaming,

@@ -23,6 +23,7 @@ impl Unit {
 
 /// The best unit of `target` that takes these operands as they are.
 pub fn unit_of(target: &Target, a: &Type, b: &Type) -> Unit {
+    use Element::{Bf16, E4m3, E5m2, F16, I8, U8};
     let (m, k, n, bits) = (a.shape[0], a.shape[1], b.shape[1], a.element.bits());
     let fits = |rows, columns| m.is_multiple_of(rows) && n.is_multiple_of(columns) && (k * bits).is_multiple_of(256);
     let native = target.atom(a.element, b.element).is_some() && n <= 256;
@@ -30,7 +31,8 @@ pub fn unit_of(target: &Target, a: &Type, b: &Type) -> Unit {
     match target.matrix_unit {
         MatrixUnit::Warpgroup if native && fits(64, if integer { 16 } else { 8 }) => Unit::Warpgroup,
         MatrixUnit::TensorMemory if native && fits(128, 16) => Unit::TensorMemory,
-        _ if fits(16, 8) && bits == if integer { 8 } else { 16 } => Unit::Warp,
+        // What it lacks of these is widened as it is read.
+        _ if fits(16, 8) && matches!(a.element, F16 | Bf16 | E4m3 | E5m2 | I8 | U8) => Unit::Warp,
         _ => Unit::Scalar,
     }
 }

@@ -3,6 +3,7 @@
 mod block_scaled;
 mod dots;
 mod harness;
+mod older;
 mod schedules;
 mod tiles;
 mod tuning;

@@ -1,5 +1,6 @@
 //! Dots, on each kind of unit.
 
+mod banded;
 mod scalar;
 mod tensor_memory;
 mod warp;

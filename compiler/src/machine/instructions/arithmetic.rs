@@ -41,6 +41,12 @@ impl Emitter {
         self.pure(format!("cvt.rn.{to}x2.f32 $0, $2, $1;"), &[low, high], I32)
     }
 
+    /// As `round_pair` to f16, with a conversion for each.
+    pub fn round_f16_singly(&self, low: Value, high: Value) -> Value {
+        let text = "{ .reg .b16 low, high; cvt.rn.f16.f32 low, $1; cvt.rn.f16.f32 high, $2; mov.b32 $0, {low, high}; }";
+        self.pure(text, &[low, high], I32)
+    }
+
     pub fn widen_f16_pair(&self, word: Value) -> Vec<Value> {
         let text = "{ .reg .b16 low, high; mov.b32 {low, high}, $2; cvt.f32.f16 $0, low; cvt.f32.f16 $1, high; }";
         self.asm(text, Effect::None, &[word], &[F32; 2])

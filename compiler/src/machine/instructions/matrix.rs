@@ -63,12 +63,16 @@ pub struct WarpgroupProduct {
 }
 
 impl Emitter {
-    /// One m16n8 product.
-    pub fn mma(&self, types: MatrixTypes, a: &[Value], b: &[Value], sum: [Value; 4]) -> Vec<Value> {
-        let (k, inputs, sum_type) = (types.k(), types.suffix(), type_suffix(types.accumulator));
-        let operands = [(0, 4), (4, 4), (8, 2), (10, 4)].map(|(first, count)| operand_list(first, count)).join(", ");
-        let text = format!("mma.sync.aligned.m16n8k{k}.row.col.{inputs}.{sum_type} {operands};");
-        self.asm(text, Effect::Collective, &[a, b, &sum].concat(), &[self.register_of(sum[0]); 4])
+    /// One product of 8 columns. It has 4 rows for each register of `sum`, and 16 bytes of k for each of `b`.
+    pub fn mma(&self, types: MatrixTypes, a: &[Value], b: &[Value], sum: &[Value]) -> Vec<Value> {
+        let (rows, k) = (4 * sum.len(), types.k() as usize * b.len() / 2);
+        let (inputs, sum_type, mut next) = (types.suffix(), type_suffix(types.accumulator), 0);
+        let operands = [sum, a, b, sum].map(|words| {
+            next += words.len();
+            operand_list(next - words.len(), words.len())
+        });
+        let text = format!("mma.sync.aligned.m{rows}n8k{k}.row.col.{inputs}.{sum_type} {};", operands.join(", "));
+        self.asm(text, Effect::Collective, &[a, b, sum].concat(), &vec![self.register_of(sum[0]); sum.len()])
     }
 
     /// Starts `products`, `n` columns wide, as one group, and gives the accumulator in flight. With no `accumulator`,

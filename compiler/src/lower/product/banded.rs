@@ -1,0 +1,143 @@
+//! bf16 dots on a matrix unit that has only f16.
+//!
+//! f16 holds every bit of a bf16, but only 30 of its binades. So the exponents are cut into bands of 30, and a pass
+//! multiplies the elements of `a` that lie in one band by those of `b` that lie in another, both moved into the range of
+//! f16, with all others zero. No bit is lost. Nearly all of a model's numbers lie in one band, from 2⁻²³ up to 2⁷, so there
+//! is usually one pass. Each pass notes what it left out, and the warp goes on to further bands only as far as it must.
+
+use super::warp::Fragments;
+use crate::lower::{Held, Role};
+use crate::machine::instructions::MatrixTypes;
+use crate::machine::{Binary, Emitter, Op, Register};
+use warploom_dsl::ssa::Value;
+use warploom_types::Element;
+
+const BINADES: u32 = 30;
+/// The lowest biased exponent of band 0. Bands 1 to 4 go down from it, and the rest up.
+const USUAL_EXPONENT: u32 = 104;
+const FIRST_UPPER_BAND: u32 = 5;
+const BANDS: u32 = 10;
+/// Lowered by this, the exponents of infinity and NaN are those of f16.
+const HIGHEST_SHIFT: u32 = 224;
+const MANTISSA_BITS: u32 = 7;
+const SIGNS: u32 = 0x8000_8000;
+/// Multiplies a 16-bit number into both halves of a word.
+const BOTH_HALVES: u32 = 0x0001_0001;
+/// The steps along k that are summed before they are scaled back. More would hold more of `a` in registers.
+const STEPS_AT_ONCE: usize = 2;
+
+/// One operand's band in a pass.
+struct Band<'a> {
+    m: &'a Emitter,
+    number: Value,
+    /// What its exponents are lowered by.
+    shift: Value,
+    /// The bits of its least magnitude, and of the least one above it, in both halves.
+    from: Value,
+    to: Value,
+    /// These have the bit of a sign set once a number below, or above, the band has been met.
+    below: Value,
+    above: Value,
+}
+
+impl<'a> Band<'a> {
+    fn new(m: &'a Emitter, number: Value) -> Self {
+        let steps_up =
+            m.select(m.below(number, FIRST_UPPER_BAND), m.sub(m.int(0), number), m.sub(number, FIRST_UPPER_BAND - 1));
+        let lowest = m.add(m.mul(steps_up, BINADES), USUAL_EXPONENT);
+        let bits =
+            |exponent| m.mul(m.min(m.binary(Binary::Max, m.shl(exponent, MANTISSA_BITS), 1), 0x8000), BOTH_HALVES);
+        let shift = m.min(m.binary(Binary::Max, m.sub(lowest, 1), 0), HIGHEST_SHIFT);
+        Self {
+            m,
+            number,
+            shift,
+            from: bits(lowest),
+            to: bits(m.add(lowest, BINADES)),
+            below: m.int(0),
+            above: m.int(0),
+        }
+    }
+
+    /// Words of bf16 as words of f16.
+    fn narrow(&mut self, words: Vec<Value>) -> Vec<Value> {
+        let m = self.m;
+        let narrow = |word| {
+            // After a subtraction, the bit in each sign's place tells whether the magnitude was at least as large.
+            let magnitudes = m.or(word, SIGNS);
+            let [nonzero, reaches, passes] =
+                [m.int(BOTH_HALVES), self.from, self.to].map(|bits| m.sub(magnitudes, bits));
+            self.below = m.or(self.below, m.and(nonzero, m.not(reaches)));
+            self.above = m.or(self.above, passes);
+            let inside = m.permute_bytes(m.and(reaches, m.not(passes)), m.int(0), 0xbb99);
+            let moved = m.sub(m.shl(magnitudes, 3), m.mul(self.shift, BOTH_HALVES << (MANTISSA_BITS + 3)));
+            m.or(m.and(m.and(moved, inside), 0x7ff8_7ff8), m.and(word, SIGNS))
+        };
+        words.into_iter().map(narrow).collect()
+    }
+
+    /// A bit for each band that lies next beyond this one, if the operand has numbers there or further on.
+    fn further(&self) -> Value {
+        let (m, number) = (self.m, self.number);
+        let [below, above] = [self.below, self.above].map(|met| m.any_lane(m.nonzero(m.and(met, SIGNS))));
+        let onward = m.select(m.below(number, FIRST_UPPER_BAND), below, above);
+        let turns_up = m.and(m.equal(number, 0), above);
+        m.or(m.select(onward, m.shl(m.int(2), number), 0), m.select(turns_up, m.int(1 << FIRST_UPPER_BAND), 0))
+    }
+}
+
+impl Role<'_> {
+    /// The loops carry a bit for each band that `a` needs, the same for `b`, and then the sums. Their first round is the
+    /// usual pass alone, and the second is empty unless that pass left something out.
+    pub(super) fn banded_product(&self, fragments: &Fragments, sums: &[Value]) -> Held {
+        let m = self.m;
+        let rounds = m.repeat(m.int(0), m.int(2), &[&[m.int(1); 2], sums].concat(), |round, state| {
+            m.keep_rolled();
+            let [a_bands, b_bands] = [0, 1].map(|at| m.select(m.equal(state[at], 1), m.int(1), BANDS));
+            m.repeat(round, m.mul(a_bands, b_bands), state, |pair, state| {
+                m.keep_rolled();
+                let a_band = m.select(m.equal(b_bands, 1), pair, m.div(pair, BANDS));
+                let numbers = [a_band, m.sub(pair, m.mul(a_band, b_bands))];
+                let is_needed = m.nonzero(m.and(m.and(m.shr(state[0], numbers[0]), m.shr(state[1], numbers[1])), 1));
+                m.branch(is_needed, |is_needed| {
+                    if !is_needed {
+                        return state.to_vec();
+                    }
+                    let mut bands = numbers.map(|number| Band::new(m, number));
+                    let sums = self.pass(fragments, &mut bands, state[2..].to_vec());
+                    [0, 1].map(|at| m.or(state[at], bands[at].further())).into_iter().chain(sums).collect()
+                })
+            })
+        });
+        rounds[2..].to_vec()
+    }
+
+    fn pass(&self, fragments: &Fragments, [a_band, b_band]: &mut [Band; 2], mut sums: Held) -> Held {
+        let (m, types) = (self.m, MatrixTypes { a: Element::F16, b: Element::F16, accumulator: Element::F32 });
+        // The factor is 2^(shifts - 224), which may lie outside f32, so it is applied in two halves.
+        let shifts = m.add(a_band.shift, b_band.shift);
+        let [first, second] = [m.shr(shifts, 1), m.sub(shifts, m.shr(shifts, 1))]
+            .map(|half| m.reinterpret(m.shl(m.add(half, 127 - HIGHEST_SHIFT / 2), 23), Register::F32));
+        let add = |(sum, part): (Value, Value)| m.op(Op::Fma, &[m.mul(part, first), second, sum], Register::F32);
+        let (rows, zeros) = (fragments.rows(), vec![m.constant(Register::F32, 0); 4]);
+        for steps in fragments.product.k_steps().collect::<Vec<_>>().chunks(STEPS_AT_ONCE) {
+            let mut load_a = |row| steps.iter().map(|&k| a_band.narrow(fragments.a(row, k))).collect::<Vec<_>>();
+            let a_fragments: Vec<_> = rows.iter().map(|&row| load_a(row)).collect();
+            for column in fragments.columns() {
+                let b: Vec<_> = steps.iter().map(|&k| b_band.narrow(fragments.b(column, k))).collect();
+                for (&row, a) in rows.iter().zip(&a_fragments) {
+                    for (column, word) in (column..).step_by(8).zip((0..b[0].len()).step_by(2)) {
+                        let multiply = |parts: Held, (a, b): (&Held, &Held)| {
+                            self.multiply_fragments(types, a, &b[word..word + 2], &parts)
+                        };
+                        let parts = a.iter().zip(&b).fold(zeros.clone(), multiply);
+                        fragments.update(&mut sums, [row, column], |sums| {
+                            sums.iter().copied().zip(parts).map(add).collect()
+                        });
+                    }
+                }
+            }
+        }
+        sums
+    }
+}

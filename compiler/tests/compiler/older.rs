@@ -1,0 +1,82 @@
+//! The targets whose only matrix unit is `mma.sync`, and what they lack.
+
+use crate::harness::{Case, ptx, small_integers};
+use warploom_types::{Element, HostTensor};
+
+const SOURCE: &str = include_str!("kernels/older.tile");
+
+fn product<'a>(targets: &'a str, settings: &'a str) -> Case<'a> {
+    Case { source: SOURCE, kernel: "product", targets, settings, ..Case::default() }
+}
+
+#[test]
+fn each_type_takes_the_best_instruction_of_its_target() {
+    for (element, instructions) in [
+        ("f16", ["m16n8k8.row.col.f32.f16", "m16n8k16.row.col.f32.f16", "m16n8k16.row.col.f32.f16"]),
+        ("bf16", ["m16n8k8.row.col.f32.f16", "m16n8k16.row.col.f32.bf16", "m16n8k16.row.col.f32.bf16"]),
+        ("i8", ["m8n8k16.row.col.s32.s8", "m16n8k32.row.col.s32.s8", "m16n8k32.row.col.s32.s8"]),
+        ("u8", ["m8n8k16.row.col.s32.u8", "m16n8k32.row.col.s32.u8", "m16n8k32.row.col.s32.u8"]),
+        ("e4m3", ["m16n8k8.row.col.f32.f16", "m16n8k16.row.col.f32.f16", "m16n8k32.row.col.f32.e4m3"]),
+        ("e5m2", ["m16n8k8.row.col.f32.f16", "m16n8k16.row.col.f32.f16", "m16n8k32.row.col.f32.e5m2"]),
+    ] {
+        let bundle = product("sm75,sm86,sm89", &format!("A={element} M=70 N=40 K=208")).check();
+        for (target, instruction) in ["sm75", "sm86", "sm89"].into_iter().zip(instructions) {
+            assert!(ptx(&bundle, target).contains(instruction), "{element} on {target} lacks {instruction}");
+        }
+    }
+}
+
+#[test]
+fn four_bit_integers_multiply_exactly() {
+    Case { kernel: "nibbles", ..product("sm75,sm86,sm90", "M=70 N=40 K=112") }.check();
+}
+
+#[test]
+fn loads_run_ahead_through_registers_at_every_depth_and_length() {
+    let variants = "(schedule: (depth: 1)), (schedule: (depth: 2)), (schedule: (depth: 3, persistent: true)),
+        (schedule: (depth: 4, warps: 8))";
+    for steps in 0..=4 {
+        let settings = format!("A=f16 M=300 N=40 K={}", steps * 56);
+        let bundle = Case { variants: Some(variants), ..product("sm75", &settings) }.check();
+        assert!(!ptx(&bundle, "sm75").contains("cp.async"));
+    }
+}
+
+/// Small integers, each times 2 to the power of `exponent(name, row, k)`.
+fn scaled(name: &str, element: Element, shape: &[usize], exponent: fn(&str, i32, i32) -> i32) -> HostTensor {
+    let integers = small_integers(name, element, shape).to_f64();
+    let at = |index: usize| 2f64.powi(exponent(name, (index / shape[1]) as i32, (index % shape[1]) as i32));
+    HostTensor::from_fn(element, shape, |index| integers[index] * if name == "c" { 1.0 } else { at(index) })
+}
+
+/// Every sum is exact in f32, so one lost element shows.
+#[test]
+fn bf16_keeps_its_whole_range_on_f16_units() {
+    let fills: [fn(&str, Element, &[usize]) -> HostTensor; 4] = [
+        // The largest of `a` meet the least of `b`, and all products are alike.
+        |name, element, shape| {
+            scaled(name, element, shape, |name, _, k| (k * 2 - 126) * if name == "a" { 1 } else { -1 })
+        },
+        |name, element, shape| scaled(name, element, shape, |_, row, _| row * 37 % 110 - 55),
+        // Subnormals, and the highest binade.
+        |name, element, shape| scaled(name, element, shape, |name, _, _| if name == "a" { -133 } else { 126 }),
+        // One element lies outside the usual band.
+        |name, element, shape| scaled(name, element, shape, |_, row, k| if (row, k) == (3, 70) { 8 } else { 0 }),
+    ];
+    for fill in fills {
+        Case { fill, variants: Some("(schedule: (warps: 4))"), ..product("sm75", "A=bf16 M=20 N=16 K=120") }.check();
+    }
+}
+
+#[test]
+fn bf16_keeps_all_its_bits_and_its_nans_on_f16_units() {
+    let fill = |name: &str, element, shape: &[usize]| {
+        let random = HostTensor::random(element, shape, name.len() as u64 + shape[0] as u64).to_f64();
+        HostTensor::from_fn(element, shape, |index| match (name, index) {
+            ("a", 5) => f64::NAN,
+            ("a", 200) => f64::INFINITY,
+            _ => random[index],
+        })
+    };
+    Case { fill, tolerance: 1e-6, ..product("sm75", "A=bf16 M=20 N=16 K=120") }.check();
+}
