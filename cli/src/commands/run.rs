@@ -12,7 +12,7 @@ use std::{
     collections::{BTreeMap, btree_map::Entry},
     path::PathBuf,
 };
-use warploom_dsl::{InterpretError, KernelInfo, Module, Tiling};
+use warploom_dsl::{InterpretError, KernelInfo, Module, Tiling, ir};
 use warploom_runtime::Stream;
 use warploom_types::{Access, Element, HostTensor};
 
@@ -50,7 +50,7 @@ impl Run {
         let Compiled { info, call, kernel } = self.variants.compile(&module, &self.file, &self.call, &device)?;
         say!("{} {} on {}", info.name, pairs::show(&call.settings), device.description().name)?;
         let candidates = kernel.candidates(&Resident::upload(&call, &device)?.values()?)?;
-        let mut references = References { module: &module, info, call: &call, known: BTreeMap::new() };
+        let mut references = References { module: &module, info, call: &call, known: BTreeMap::new(), advice: None };
         let mut agrees = true;
         for (rank, candidate) in candidates.iter().enumerate().take(self.variants.limit()) {
             let variant = resident::variant(&kernel, candidate.id);
@@ -67,7 +67,7 @@ impl Run {
                 agrees &= self.compare(&call, &outputs, references.outputs(&variant.tiles)?)?;
             }
         }
-        ensure!(agrees, "the results differ from the interpreter's");
+        ensure!(agrees, "the results differ from the interpreter's{}", references.advice.unwrap_or_default());
         Ok(())
     }
 
@@ -92,16 +92,19 @@ struct References<'a> {
     info: &'a KernelInfo,
     call: &'a Call,
     known: BTreeMap<Tiling, Vec<HostTensor>>,
+    /// A likely cause, should the results differ.
+    advice: Option<String>,
 }
 
 impl References<'_> {
     fn outputs(&mut self, tiling: &Tiling) -> Result<&[HostTensor]> {
-        let Self { module, info, call, known } = self;
+        let Self { module, info, call, known, advice } = self;
         let unknown = match known.entry(tiling.clone()) {
             Entry::Occupied(outputs) => return Ok(outputs.into_mut()),
             Entry::Vacant(unknown) => unknown,
         };
         let kernel = module.instantiate(info, &info.specializations[call.specialization], tiling)?;
+        *advice = advice_on_short_sums(module, &kernel);
         let mut arguments: Vec<_> = call.arguments.iter().map(for_interpreter).collect();
         match warploom_dsl::interpret(&kernel, &mut arguments) {
             Err(InterpretError::Conflict { span, message }) => return Err(module.error(span, message).into()),
@@ -115,6 +118,22 @@ impl References<'_> {
         });
         Ok(unknown.insert(outputs.collect()))
     }
+}
+
+fn advice_on_short_sums(module: &Module, kernel: &ir::Kernel) -> Option<String> {
+    let mut place = None;
+    kernel.program.body.walk(&mut |inst| {
+        if let (Some(ir::Op::Dot), &[a, _, _]) = (inst.op(), &inst.args[..])
+            && matches!(kernel.program.type_of(a).element, Element::E4m3 | Element::E5m2)
+        {
+            place = Some(module.locate(inst.span));
+        }
+    });
+    Some(format!(
+        "\nhelp: the dot at {} adds fp8 products to its accumulator, which some GPUs do with only about 13 bits; write \
+         `acc += dot(a, b)` to add each step in f32, or allow the error with --tolerance",
+        place?
+    ))
 }
 
 fn for_interpreter(argument: &Argument) -> warploom_dsl::Argument {

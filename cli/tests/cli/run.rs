@@ -39,6 +39,29 @@ fn a_gpu_that_computes_nothing_is_a_mismatch() {
 }
 
 #[test]
+fn a_long_fp8_sum_that_loses_bits_is_explained_and_the_remedy_works() {
+    let workspace = Workspace::new();
+    let source = "kernel k(a: e4m3[64, K], b: e4m3[64, K], out c: f32[64, 64]) { grid _ in 0..1 {
+        let mut acc = zeros<f32>[64, 64];
+        for k in tiles(K, 128) { acc = dot(a[.., k], b[.., k].t(), acc); }
+        c[.., ..] = acc;
+    } }";
+    let command = "run fp8.tile --device sim:sm90 --size K=8192";
+    workspace.write("fp8.tile", source);
+    workspace.fails(command, "the dot at fp8.tile:3 adds fp8 products to its accumulator");
+    workspace.write("fp8.tile", source.replace("acc = dot", "acc += dot").replace(", acc)", ")"));
+    workspace.succeeds(command);
+}
+
+#[test]
+fn print_shows_the_interpreters_values() {
+    let workspace = workspace_with_input();
+    workspace.write("show.tile", r#"kernel k(x: f32[M, 3]) { grid m in 0..M { print("row", x[m, ..]); } }"#);
+    let output = workspace.command("run show.tile --device sim:sm90 --input in.safetensors").output().unwrap();
+    assert_eq!(String::from_utf8(output.stderr).unwrap(), "[0] row [1.0, 2.0, 3.0]\n[1] row [4.0, 5.0, 6.0]\n");
+}
+
+#[test]
 fn mistakes_in_a_call_are_named() {
     let workspace = workspace_with_input();
     for (options, expected) in [
