@@ -85,6 +85,11 @@ impl Error {
         self
     }
 
+    /// Replaces the help, if there is better.
+    pub fn advise(self: Box<Self>, advice: Option<&str>) -> Box<Self> {
+        advice.into_iter().fold(self, Self::help)
+    }
+
     /// Offers the one of `known` that is nearest to `wrong`, if any is near.
     pub fn suggest<'a>(self: Box<Self>, wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Box<Self> {
         let length = wrong.chars().count();

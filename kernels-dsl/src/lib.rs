@@ -16,6 +16,7 @@
 
 mod diagnostics;
 mod elaborate;
+mod habits;
 mod interpreter;
 pub mod ir;
 pub mod limits;
@@ -25,4 +26,4 @@ mod syntax;
 
 pub use diagnostics::Diagnostics;
 pub use interpreter::{Argument, InterpretError, interpret, interpret_printing};
-pub use module::{KernelInfo, Module, Specialization, Tiling};
+pub use module::{KernelInfo, Module, Specialization, Tiling, format, read_source};

@@ -6,6 +6,7 @@ mod check;
 mod devices;
 mod explain;
 mod export;
+mod fmt;
 mod run;
 mod simulate;
 mod tune;
@@ -14,6 +15,8 @@ mod tune;
 pub enum Command {
     /// Type-check a file
     Check(check::Check),
+    /// Make the spaces and indentation of source files regular
+    Fmt(fmt::Fmt),
     /// Compile a file to a manifest and readable PTX
     Build(build::Build),
     /// Run a kernel once, and compare its results with the interpreter's
@@ -36,6 +39,7 @@ impl Command {
     pub fn execute(self) -> anyhow::Result<()> {
         match self {
             Self::Check(command) => command.execute(),
+            Self::Fmt(command) => command.execute(),
             Self::Build(command) => command.execute(),
             Self::Run(command) => command.execute(),
             Self::Bench(command) => command.execute(),

@@ -4,6 +4,7 @@ mod bench;
 mod build;
 mod example;
 mod export;
+mod fmt;
 mod golden;
 mod manual;
 #[path = "../../../runtime/tests/runtime/mock/mod.rs"]

@@ -6,6 +6,7 @@ use super::shapes::checked_shape;
 use super::values::Val;
 use super::{Checked, Elaborator};
 use crate::diagnostics::{Error, error};
+use crate::habits;
 use crate::ir::{AtomicOp, BinaryOp, Op, Type, UnaryOp};
 use crate::ssa::Value;
 use crate::syntax::ast::{Expr, Name};
@@ -184,7 +185,8 @@ impl<'m> Elaborator<'m> {
                 let missing = error(format!("{} has no method `{other}`", self.describe(&args[0]))).at(name.span);
                 Err(missing
                     .help(format!("call a function of your own or of `std` as `{other}(x)`"))
-                    .suggest(other, names()))
+                    .suggest(other, names())
+                    .advise(habits::for_member(other)))
             }
         }
     }

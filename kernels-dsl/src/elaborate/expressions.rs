@@ -5,6 +5,7 @@ use super::shapes::position;
 use super::values::{Closure, Same, Val};
 use super::{Checked, Elaborator, Variable, builtins, reported};
 use crate::diagnostics::{Error, error};
+use crate::habits;
 use crate::ir::UnaryOp;
 use crate::module::{Item, std_module_defining};
 use crate::ssa::Span;
@@ -119,7 +120,15 @@ impl<'m> Elaborator<'m> {
         }
         let elements = Element::ALL.map(|element| element.to_string());
         let own = self.variables.iter().rev().map(|variable| variable.name).chain(self.library.names(span));
-        unknown.suggest(name, own.chain(builtins::names()).chain(elements.iter().map(String::as_str)))
+        let globals = builtins::names().filter(|own| builtins::global(own).is_some());
+        let help = match self.in_grid || !self.calls.is_empty() {
+            true => "declare it with `let`, or import it with `use`",
+            false => {
+                "a size is declared by being a whole dimension, as in `f32[N]`, and a type as in `<T: f16 | bf16>`"
+            }
+        };
+        let known = own.chain(globals).chain(elements.iter().map(String::as_str));
+        unknown.help(help).suggest(name, known).advise(habits::for_name(name))
     }
 
     pub(super) fn named_element(&mut self, name: &Name) -> Checked<Element> {
@@ -196,7 +205,9 @@ impl<'m> Elaborator<'m> {
             let missing = error(format!("{} has no field `{}`", self.describe(base), name.text)).at(name.span);
             match builtins::usage(&name.text) {
                 Some(usage) => missing.help(format!("it is a function: {usage}")),
-                None => missing.suggest(&name.text, known.iter().copied().chain(builtins::names())),
+                None => missing
+                    .suggest(&name.text, known.iter().copied().chain(builtins::names()))
+                    .advise(habits::for_member(&name.text)),
             }
         })
     }

@@ -50,10 +50,9 @@ impl<'m> Elaborator<'m> {
                 let result = self.eval_then(expr, |own, value| own.bind(binding, value));
                 result.inspect_err(|_| self.poison(&binding.pattern))
             }
-            Statement::Const(constant) => {
-                let result = self.constant(&constant.value);
-                self.declare(&constant.name.text, result.as_ref().map_or(Val::Poison, Val::clone));
-                result.map(drop)
+            Statement::Const(binding, expr) => {
+                let result = self.constant(expr).and_then(|value| self.at(expr.span, |own| own.bind(binding, value)));
+                result.inspect_err(|_| self.poison(&binding.pattern))
             }
             Statement::Assign { place, operator, value } => {
                 self.at(place.span.to(value.span), |own| own.assignment(place, *operator, value))

@@ -50,8 +50,7 @@ pub enum Item<'m> {
 
 impl Library {
     pub fn load(path: &Path) -> Result<Self, Diagnostics> {
-        let text = read(path).map_err(|error| Diagnostics::new(&[], &[*error]))?;
-        Self { paths: vec![path.into()], ..Self::default() }.link(&path.display().to_string(), &text)
+        Self { paths: vec![path.into()], ..Self::default() }.link(&path.display().to_string(), &read_source(path)?)
     }
 
     pub fn parse(name: &str, text: &str) -> Result<Self, Diagnostics> {
@@ -203,6 +202,20 @@ fn declare(file: usize, tree: &ast::File, errors: &mut Vec<Error>) -> BTreeMap<S
 
 pub fn defined_twice(name: &ast::Name) -> Box<Error> {
     error(format!("`{}` is defined twice", name.text)).at(name.span).help("rename one of them")
+}
+
+/// The text of a source file, as it is saved.
+pub fn read_source(path: &Path) -> Result<String, Diagnostics> {
+    read(path).map_err(|error| Diagnostics::new(&[], &[*error]))
+}
+
+/// The text of a file called `name`, laid out. It keeps its byte order mark, and its lines end as the first one does.
+pub fn format(name: &str, text: &str) -> Result<String, Diagnostics> {
+    let sources = [Source::new(name.into(), text)];
+    let tidy = syntax::lay_out(&sources[0].text).map_err(|errors| Diagnostics::new(&sources, &errors))?;
+    let mark = if text.starts_with('\u{feff}') { "\u{feff}" } else { "" };
+    let has_crlf = text.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r'));
+    Ok(format!("{mark}{}", if has_crlf { tidy.replace('\n', "\r\n") } else { tidy }))
 }
 
 fn read(path: &Path) -> Result<String, Box<Error>> {

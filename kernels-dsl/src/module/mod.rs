@@ -8,6 +8,7 @@ use crate::ssa::Span;
 use crate::syntax::ast;
 use crate::{elaborate, ir};
 pub(crate) use loader::{Item, Library, std_module_defining};
+pub use loader::{format, read_source};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 

@@ -119,7 +119,7 @@ pub struct Block {
 
 pub enum Statement {
     Let(Binding, Expr),
-    Const(Constant),
+    Const(Binding, Expr),
     Assign { place: Expr, operator: Option<Operator>, value: Expr },
     For { pattern: Pattern, unrolled: bool, sequence: Expr, body: Block },
     Expr(Expr),

@@ -1,10 +1,10 @@
 //! The parser's place in the tokens, and how it recovers from an error.
 
 use super::ast::Name;
-use super::lexer::{Kind, Token};
+use super::lexer::{self, Kind, Token};
 use crate::diagnostics::{Error, error};
-use crate::limits;
 use crate::ssa::Span;
+use crate::{habits, limits};
 
 pub type Parsed<T> = Result<T, Box<Error>>;
 
@@ -16,12 +16,27 @@ const KEYWORDS: [&str; 16] = [
 pub struct Parser<'s> {
     pub text: &'s str,
     pub tokens: Vec<Token<'s>>,
+    /// For each token, whether its role is such that no space belongs before it.
+    pub touching: Vec<bool>,
     pub position: usize,
     pub depth: usize,
     pub errors: Vec<Error>,
 }
 
 impl<'s> Parser<'s> {
+    /// Gives nothing if the text has stray characters, which are added to `errors`.
+    pub fn new(file: u32, text: &'s str, errors: &mut Vec<Error>) -> Option<Self> {
+        let known = errors.len();
+        let tokens = lexer::tokens(file, text, errors);
+        let touching = vec![false; tokens.len()];
+        (errors.len() == known).then_some(Self { text, tokens, touching, position: 0, depth: 0, errors: Vec::new() })
+    }
+
+    /// Notes that the next token belongs right after the last.
+    pub fn touch(&mut self) {
+        self.touching[self.position] = true;
+    }
+
     pub fn ahead(&self, distance: usize) -> Token<'s> {
         self.tokens[(self.position + distance).min(self.tokens.len() - 1)]
     }
@@ -63,7 +78,7 @@ impl<'s> Parser<'s> {
         let last = self.last_span();
         let line_ends = self.text[last.to(self.peek().span).range()].contains('\n');
         if !self.at(";") && (line_ends || self.at("}")) {
-            self.errors.push(*error("expected `;` after this").at(last));
+            self.errors.push(*error("expected `;` after this").at(last).help("end the statement with `;`"));
             return Ok(());
         }
         self.expect(";")
@@ -71,7 +86,9 @@ impl<'s> Parser<'s> {
 
     pub fn expected(&self, what: &str) -> Box<Error> {
         let found = if self.at_end() { "the end of the file".into() } else { format!("`{}`", self.peek().text) };
-        error(format!("expected {what}, found {found}")).at(self.peek().span)
+        let behind = |distance| self.position.checked_sub(distance).map_or("", |at: usize| self.tokens[at].text);
+        let advice = habits::for_syntax([behind(2), behind(1), self.peek().text, self.ahead(1).text]);
+        error(format!("expected {what}, found {found}")).at(self.peek().span).advise(advice)
     }
 
     pub fn at_name(&self) -> bool {
@@ -99,7 +116,7 @@ impl<'s> Parser<'s> {
 
     /// Items with commas between them, up to and including `close`.
     pub fn list<T>(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
-        let mut items = Vec::new();
+        let (mut items, first) = (Vec::new(), self.position);
         while !self.eat(close) {
             if items.len() == limits::PARTS {
                 return Err(error(format!("a list has at most {} entries", limits::PARTS)).at(self.peek().span));
@@ -109,6 +126,10 @@ impl<'s> Parser<'s> {
                 return Err(self.expected(&format!("`,` or `{close}`")));
             }
         }
+        // Only a record's braces have spaces inside.
+        let is_tight = close != "}" || self.tokens[first - 2].text == "::";
+        self.touching[first] |= is_tight;
+        self.touching[self.position - 1] |= is_tight;
         Ok(items)
     }
 

@@ -56,14 +56,12 @@ impl Parser<'_> {
 
     /// A `let` or a `const`.
     pub fn declaration(&mut self) -> Parsed<Statement> {
-        if !self.eat("let") {
-            return Ok(Statement::Const(self.constant()?));
-        }
+        let statement = if self.advance().text == "let" { Statement::Let } else { Statement::Const };
         let binding = self.binding()?;
         self.expect("=")?;
         let value = self.expr()?;
         self.semicolon()?;
-        Ok(Statement::Let(binding, value))
+        Ok(statement(binding, value))
     }
 
     fn statement(&mut self, block: &mut Block) -> Parsed<()> {
@@ -133,7 +131,13 @@ impl Parser<'_> {
             return Ok(self.node(start, ExprKind::Whole));
         }
         let from = self.infix(0, braces)?;
-        let Some(to) = self.after("..", |parser| parser.infix(0, braces))? else { return Ok(from) };
+        if !self.at("..") {
+            return Ok(from);
+        }
+        self.touch();
+        self.advance();
+        self.touch();
+        let to = self.infix(0, braces)?;
         Ok(self.node(start, ExprKind::Range(Box::new(from), Box::new(to))))
     }
 
@@ -178,6 +182,7 @@ impl Parser<'_> {
             _ => return self.postfix(braces),
         };
         self.advance();
+        self.touch();
         let operand = self.nested(|parser| parser.prefix(braces))?;
         Ok(self.node(first.span, wrap(Box::new(operand))))
     }
@@ -187,6 +192,7 @@ impl Parser<'_> {
         let mut expr = self.primary(braces)?;
         while matches!(self.peek().text, "(" | "[" | ".") || self.at_type_arguments() {
             self.deepen()?;
+            self.touch();
             let base = Box::new(expr);
             let kind = match self.advance().text {
                 "(" => ExprKind::Call(base, self.list(")", Self::argument)?),

@@ -8,19 +8,21 @@ use warploom_types::Access;
 
 /// Gives the tree of all that could be read, and adds the rest to `errors`.
 pub fn parse(file: u32, text: &str, errors: &mut Vec<Error>) -> File {
-    let (mut tree, known) = (File::default(), errors.len());
-    let tokens = lexer::tokens(file, text, errors);
-    if errors.len() == known {
-        let mut parser = Parser { text, tokens, position: 0, depth: 0, errors: Vec::new() };
-        while !parser.at_end() {
-            parser.recover(|parser| parser.item(&mut tree));
-        }
-        errors.append(&mut parser.errors);
-    }
+    let Some(mut parser) = Parser::new(file, text, errors) else { return File::default() };
+    let tree = parser.file();
+    errors.append(&mut parser.errors);
     tree
 }
 
 impl Parser<'_> {
+    pub fn file(&mut self) -> File {
+        let mut tree = File::default();
+        while !self.at_end() {
+            self.recover(|parser| parser.item(&mut tree));
+        }
+        tree
+    }
+
     fn item(&mut self, tree: &mut File) -> Parsed<()> {
         match self.peek().text {
             "use" => tree.uses.push(self.import()?),
@@ -51,7 +53,7 @@ impl Parser<'_> {
         Ok(Use { from_std, module, names })
     }
 
-    pub fn constant(&mut self) -> Parsed<Constant> {
+    fn constant(&mut self) -> Parsed<Constant> {
         self.expect("const")?;
         let name = self.name()?;
         self.expect("=")?;
@@ -63,6 +65,7 @@ impl Parser<'_> {
     fn function(&mut self, owner: Option<Name>) -> Parsed<Function> {
         self.expect("fn")?;
         let (name, generics) = (self.name()?, self.generics()?);
+        self.touch();
         self.expect("(")?;
         let params = self.list(")", Self::binding)?;
         let result = self.after("->", Self::annotation)?;
@@ -75,6 +78,7 @@ impl Parser<'_> {
             let options = parser.after(":", |parser| parser.separated("|", Self::name))?;
             Ok(Generic { name, options: options.unwrap_or_default() })
         };
+        self.touch();
         Ok(self.after("<", |parser| parser.list(">", generic))?.unwrap_or_default())
     }
 
@@ -110,6 +114,7 @@ impl Parser<'_> {
     fn kernel(&mut self) -> Parsed<Option<Kernel>> {
         let doc = lexer::doc_above(self.text, self.advance().span);
         let (name, generics) = (self.name()?, self.generics()?);
+        self.touch();
         self.expect("(")?;
         let params = self.list(")", Self::param)?;
         self.expect("{")?;
@@ -150,12 +155,13 @@ impl Parser<'_> {
         } else if self.eat("require") {
             kernel.header.push(Header::Require(self.expr()?));
         } else if self.eat("tune") {
-            kernel.tunes.extend(self.separated(",", Self::tune)?);
+            let help = "put `|` between the options, as in `tune BM = 64 | 128, BN = 64;`";
+            kernel.tunes.extend(self.separated(",", Self::tune).map_err(|error| error.help(help))?);
         } else if self.eat("bucket") {
             let name = self.name()?;
             self.expect("=")?;
             let options = self.separated("|", Self::integer)?;
-            self.expect("for")?;
+            self.expect("for").map_err(|error| error.help("name the size to pad, as in `bucket HD = 64 for D;`"))?;
             kernel.buckets.push(Bucket { name, options, size: self.expr()? });
         } else {
             let unexpected = self.expected("`grid`, `tune`, `bucket`, `where`, `require`, `const` or `let`");

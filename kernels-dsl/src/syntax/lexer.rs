@@ -1,6 +1,7 @@
 //! Text to tokens.
 
 use crate::diagnostics::{Error, error};
+use crate::habits;
 use crate::ssa::Span;
 use logos::Logos;
 
@@ -43,7 +44,8 @@ pub fn tokens<'s>(file: u32, text: &'s str, errors: &mut Vec<Error>) -> Vec<Toke
         };
         match stray {
             Some('"') => errors.push(*error("this text has no closing `\"` on its line").at(span)),
-            Some(c) => errors.push(*error(format!("{c:?} is no part of the language")).at(span)),
+            Some(c) => errors
+                .push(*error(format!("{c:?} is no part of the language")).at(span).advise(habits::for_character(c))),
             None => tokens.extend(kind.map(|kind| Token { kind, text, span })),
         }
     }

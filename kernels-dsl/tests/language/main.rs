@@ -2,6 +2,7 @@
 
 mod block_scales;
 mod files;
+mod format;
 mod kernels;
 mod library;
 mod limits;

@@ -17,7 +17,11 @@ kernel k<T: f16 | bf16>(a: T[M, K], b: T[N, K], bias: f32[N]?, out c: T[M, N]) {
 }
 
 fn report(cases: impl IntoIterator<Item = String>) -> String {
-    cases.into_iter().map(|source| errors(&source)).collect::<Vec<_>>().join("\n\n")
+    let messages: Vec<_> = cases.into_iter().map(|source| errors(&source)).collect();
+    for message in messages.iter().filter(|message| !message.contains("rules out")) {
+        assert!(message.contains("= help: "), "it gives no way out:\n{message}");
+    }
+    messages.join("\n\n")
 }
 
 #[test]
@@ -88,5 +92,33 @@ fn several_are_reported_at_once_and_none_twice() {
         kernel("", "let x = a[m, :];\n        acc += 1.0\n        while true { }\n        let y = 0 < 1 < 2;"),
         kernel("", "let x = a[m, kk];\n        acc += x;\n        c[m, n] = halve(acc);") + "\nfn halve(x) { x >> 1 }",
     ]);
+    insta::assert_snapshot!(messages);
+}
+
+#[test]
+fn habits_from_other_languages() {
+    let bodies = [
+        "acc = a[m, k] @ b[n, k].t();",
+        "acc = dot(a[m, k], b[n, k].T, acc);",
+        "acc = where(acc > 0.0, acc, 0.0);",
+        "acc = acc ** 2;",
+        "let half = acc.to(f16);",
+        "let wide = acc as float32;",
+        "acc *= 2.;",
+        "acc *= 0.5f;",
+        "# a comment",
+        "let rows = m.index()[.., None];",
+        "for i in range(4) { acc += 1.0; }",
+        "let inside = acc > 0.0 and acc < 1.0;",
+        "total = acc;",
+    ];
+    let files = [
+        kernel("tune BX = 64, 128;", ""),
+        kernel("bucket HD = 64;", ""),
+        "use std::math::*;".into(),
+        "kernel k(y: out f32[N]) { grid i in 0..N {} }".into(),
+        "kernel k(x: T[N]) { grid i in 0..N {} }".into(),
+    ];
+    let messages = report(bodies.map(|body| kernel("", body)).into_iter().chain(files));
     insta::assert_snapshot!(messages);
 }

@@ -128,3 +128,8 @@ fn print_shows_each_instance() {
     interpret_printing(&compile(source, &arguments), &mut arguments, &mut |line| lines.push(line.to_owned())).unwrap();
     assert_eq!(lines, ["[0] tile 0 [[1.5], [2.0]]", "[1] tile 2 [[3.0], [0.0]]"]);
 }
+
+#[test]
+fn a_const_takes_a_tuple_apart() {
+    assert_eq!(evaluate("", "const (A, B): (i32, i32) = (1, 3); x[A..B]", &[5.0, 6.0, 7.0, 8.0]), [6.0, 7.0]);
+}
