@@ -111,9 +111,14 @@ pub fn run_case(path: &Path, seed: u64) -> Result<Report, CaseError> {
     let arguments = case.params.iter().map(|param| param.bytes(&placed));
     let arguments = arguments.collect::<Result<Vec<_>, _>>().map_err(in_file(path))?;
     let capability = kernel.architecture.capability;
-    let gpu = Gpu { capability, shared_bytes_per_block: shared_kib_per_block(capability) * 1024, seed };
-    let shape =
-        Shape { grid: case.grid, block: case.block, cluster: None, dynamic_shared_bytes: case.dynamic_shared_bytes };
+    let gpu = Gpu { capability, shared_bytes_per_block: shared_kib_per_block(capability) * 1024, seed, strict: false };
+    let shape = Shape {
+        grid: case.grid,
+        block: case.block,
+        cluster: None,
+        dynamic_shared_bytes: case.dynamic_shared_bytes,
+        starts_early: false,
+    };
     let instructions = Launch::new(&kernel, &memory, gpu, shape, &arguments)?.run()?;
 
     let target = kernel.architecture.to_string();

@@ -12,7 +12,8 @@ use std::ops::Range;
 /// Gives each name of an entry its register.
 pub struct Names<'a> {
     scopes: &'a [Scope<'a>],
-    registers: FxHashMap<(usize, String), Register>,
+    /// By the depth of the scope, the name and the width, so that scopes side by side use the same rows.
+    registers: FxHashMap<(usize, &'a str, u32), Register>,
     symbols: FxHashMap<&'a str, Preset>,
     pub presets: FxHashMap<Preset, Register>,
     pub rows: usize,
@@ -48,15 +49,15 @@ impl<'a> Names<'a> {
         chain.find_map(|scope| find(scope, &self.scopes[scope]))
     }
 
-    fn declared(&mut self, scope: usize, name: &str) -> Option<Register> {
+    fn declared(&mut self, scope: usize, name: &'a str) -> Option<Register> {
         let (family, index) = name.split_at(name.trim_end_matches(|last: char| last.is_ascii_digit()).len());
         let (owner, bits) = self.search(scope, |owner, scope| {
             let member =
                 || scope.families.get(family).filter(|(_, count)| index.parse().is_ok_and(|i: u32| i < *count));
             Some((owner, scope.registers.get(name).copied().or_else(|| Some(member()?.0))?))
         })?;
-        let rows = &mut self.rows;
-        Some(*self.registers.entry((owner, name.to_owned())).or_insert_with(|| Register::allocate(rows, bits)))
+        let (rows, depth) = (&mut self.rows, self.scopes[owner].depth);
+        Some(*self.registers.entry((depth, name, bits)).or_insert_with(|| Register::allocate(rows, bits)))
     }
 
     fn preset(&mut self, preset: Preset) -> Register {
@@ -67,9 +68,9 @@ impl<'a> Names<'a> {
 
 pub struct Decoder<'a, 'b> {
     names: &'b mut Names<'a>,
-    statement: &'b Statement<'b>,
+    statement: &'a Statement<'a>,
     modifiers: Vec<&'b str>,
-    operands: std::slice::Iter<'b, Operand<'b>>,
+    operands: std::slice::Iter<'a, Operand<'a>>,
     reads: Vec<Register>,
     writes: Vec<Register>,
     pub architecture: Architecture,
@@ -80,7 +81,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
     pub fn decode(
         names: &'b mut Names<'a>,
         architecture: Architecture,
-        statement: &'b Statement<'b>,
+        statement: &'a Statement<'a>,
     ) -> Result<Instruction, Fault> {
         let mut modifiers: Vec<_> = statement.opcode.split('.').collect();
         let name = modifiers.remove(0);
@@ -137,6 +138,11 @@ impl<'a, 'b> Decoder<'a, 'b> {
         self.one_of(&[name]).is_some()
     }
 
+    /// Whether a modifier that is still unread starts so.
+    pub fn mentions(&self, start: &str) -> bool {
+        self.modifiers.iter().any(|name| name.starts_with(start))
+    }
+
     /// Drops modifiers that change nothing here.
     pub fn ignore(&mut self, names: &[&str]) {
         self.modifiers.retain(|name| !names.contains(name));
@@ -150,15 +156,15 @@ impl<'a, 'b> Decoder<'a, 'b> {
         self.operands.len()
     }
 
-    pub fn peek(&self) -> Option<&'b Operand<'b>> {
+    pub fn peek(&self) -> Option<&'a Operand<'a>> {
         self.operands.as_slice().first()
     }
 
-    fn operand(&mut self) -> Result<&'b Operand<'b>, Fault> {
+    fn operand(&mut self) -> Result<&'a Operand<'a>, Fault> {
         self.operands.next().ok_or_else(|| format!("`{}` has too few operands", self.statement.opcode))
     }
 
-    fn list(&mut self) -> Result<&'b [Operand<'b>], Fault> {
+    fn list(&mut self) -> Result<&'a [Operand<'a>], Fault> {
         Ok(match self.operand()? {
             Operand::List(items) => items,
             single => std::slice::from_ref(single),
@@ -169,7 +175,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
         self.names.preset(Preset::Constant(value))
     }
 
-    fn source_from(&mut self, operand: &Operand) -> Result<Register, Fault> {
+    fn source_from(&mut self, operand: &Operand<'a>) -> Result<Register, Fault> {
         let register = match *operand {
             Operand::Number(value) => self.constant(value),
             Operand::Name(name) => match self.names.declared(self.statement.scope, name) {
@@ -215,7 +221,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
     }
 
     pub fn destination_list(&mut self) -> Result<Vec<Register>, Fault> {
-        let destination = |item: &Operand| {
+        let destination = |item: &Operand<'a>| {
             let register = match *item {
                 Operand::Name("_") => Register::allocate(&mut self.names.rows, 32),
                 Operand::Name(name) => {
@@ -243,7 +249,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
         Ok(self.destination_vector(1)?[0])
     }
 
-    fn predicate_from(&mut self, operand: &Operand) -> Result<Predicate, Fault> {
+    fn predicate_from(&mut self, operand: &Operand<'a>) -> Result<Predicate, Fault> {
         Ok(match *operand {
             Operand::Negated(name) => Predicate { register: self.source_from(&Operand::Name(name))?, negated: true },
             _ => Predicate { register: self.source_from(operand)?, negated: false },

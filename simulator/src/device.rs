@@ -126,6 +126,7 @@ impl Device for Simulator {
             block: [launch.block.threads, 1, 1],
             cluster: Some([launch.block.cluster, 1, 1]),
             dynamic_shared_bytes: launch.block.shared_bytes,
+            starts_early: launch.starts_early,
         };
         let bytes = |parameter: &Parameter| match parameter {
             Parameter::Bits32(value) => value.to_le_bytes().to_vec(),
@@ -134,7 +135,7 @@ impl Device for Simulator {
         };
         let arguments: Vec<_> = launch.parameters.iter().map(bytes).collect();
         let (kernel, memory) = (self.kernel(launch.function)?, self.memory());
-        let gpu = Gpu { capability, shared_bytes_per_block, seed: self.seed };
+        let gpu = Gpu { capability, shared_bytes_per_block, seed: self.seed, strict: true };
         let outcome = machine::Launch::new(&kernel, &memory, gpu, shape, &arguments).and_then(|launch| launch.run());
         outcome.map(drop).map_err(|error| DeviceError::failed("launch", error))
     }

@@ -18,6 +18,8 @@ pub struct Kernel {
     pub instructions: Vec<Instruction>,
     /// The rows of 32 words that a warp's registers take.
     pub register_rows: usize,
+    /// Whether any instruction keeps registers in flight.
+    pub claims_registers: bool,
     /// Literals, symbols and special registers are registers too, which a warp fills when it starts.
     pub presets: Vec<(Register, Preset)>,
 }
@@ -111,18 +113,19 @@ impl Kernel {
         Kernel::decode(source, module.architecture, entry)
     }
 
-    fn decode(source: &str, architecture: Architecture, entry: &Entry) -> Result<Kernel, Error> {
+    fn decode<'a>(source: &str, architecture: Architecture, entry: &'a Entry<'a>) -> Result<Kernel, Error> {
         let mut names = Names::new(entry);
-        let decode = |statement: &ptx::Statement| {
+        let decode = |statement: &'a ptx::Statement<'a>| {
             let instruction = Decoder::decode(&mut names, architecture, statement);
             instruction.map_err(|message| Error::in_ptx(source, statement.line, message))
         };
-        let instructions = entry.statements.iter().map(decode).collect::<Result<_, _>>()?;
+        let instructions = entry.statements.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
         Ok(Kernel {
             name: entry.name.to_owned(),
             source: source.into(),
             architecture,
             bounds: entry.bounds.clone(),
+            claims_registers: instructions.iter().any(|each| each.traits.register_use == RegisterUse::Asynchronous),
             instructions,
             register_rows: names.rows,
             presets: names.presets.into_iter().map(|(preset, register)| (register, preset)).collect(),

@@ -2,7 +2,7 @@
 
 use crate::error::{Fault, ensure};
 use std::ops::Range;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 /// The bits of an address above these name its buffer. Region 0 holds the windows of the other state spaces.
@@ -29,7 +29,7 @@ struct Buffer {
 struct Page {
     /// What every byte holds until one is written.
     fill: AtomicU8,
-    bytes: OnceLock<Box<[AtomicU8]>>,
+    words: OnceLock<Box<[AtomicU32]>>,
 }
 
 impl Buffer {
@@ -37,11 +37,11 @@ impl Buffer {
         (self.bytes as usize - page * PAGE_BYTES).min(PAGE_BYTES)
     }
 
-    fn materialise(&self, index: usize) -> &[AtomicU8] {
-        let Page { fill, bytes } = &self.pages[index];
-        bytes.get_or_init(|| {
-            let fill = fill.load(Relaxed);
-            (0..self.page_bytes(index)).map(|_| AtomicU8::new(fill)).collect()
+    fn materialise(&self, index: usize) -> &[AtomicU32] {
+        let Page { fill, words } = &self.pages[index];
+        words.get_or_init(|| {
+            let fill = u32::from_le_bytes([fill.load(Relaxed); 4]);
+            (0..self.page_bytes(index).div_ceil(4)).map(|_| AtomicU32::new(fill)).collect()
         })
     }
 }
@@ -50,7 +50,7 @@ impl GlobalMemory {
     pub fn allocate(&mut self, bytes: u64) -> Result<u64, Fault> {
         ensure!(bytes <= MOST_BYTES, "a buffer of {bytes} bytes is past the simulator's limit of 256 GiB");
         let pages = (0..bytes.div_ceil(PAGE_BYTES as u64))
-            .map(|_| Page { fill: AtomicU8::new(UNWRITTEN), bytes: OnceLock::new() })
+            .map(|_| Page { fill: AtomicU8::new(UNWRITTEN), words: OnceLock::new() })
             .collect();
         self.buffers.push(Some(Arc::new(Buffer { bytes, pages })));
         Ok(((self.buffers.len() as u64) << REGION_BITS) + START_IN_REGION)
@@ -65,31 +65,32 @@ impl GlobalMemory {
     pub fn fill(&self, address: u64, value: u8, length: usize) -> Result<(), Fault> {
         let (buffer, offset) = self.locate(address, length)?;
         for (page, start, range) in pieces(offset, length) {
-            if range.len() == buffer.page_bytes(page) && buffer.pages[page].bytes.get().is_none() {
+            if range.len() == buffer.page_bytes(page) && buffer.pages[page].words.get().is_none() {
                 buffer.pages[page].fill.store(value, Relaxed);
             } else {
-                buffer.materialise(page)[start..][..range.len()].iter().for_each(|at| at.store(value, Relaxed));
+                store(buffer.materialise(page), start, &vec![value; range.len()]);
             }
         }
         Ok(())
     }
 
+    #[inline]
     pub fn read(&self, address: u64, data: &mut [u8]) -> Result<(), Fault> {
         let (buffer, offset) = self.locate(address, data.len())?;
         for (page, start, range) in pieces(offset, data.len()) {
-            match buffer.pages[page].bytes.get() {
-                Some(page) => data[range].iter_mut().zip(&page[start..]).for_each(|(to, at)| *to = at.load(Relaxed)),
+            match buffer.pages[page].words.get() {
+                Some(page) => load(page, start, &mut data[range]),
                 None => data[range].fill(buffer.pages[page].fill.load(Relaxed)),
             }
         }
         Ok(())
     }
 
+    #[inline]
     pub fn write(&self, address: u64, data: &[u8]) -> Result<(), Fault> {
         let (buffer, offset) = self.locate(address, data.len())?;
         for (page, start, range) in pieces(offset, data.len()) {
-            let page = buffer.materialise(page);
-            data[range].iter().zip(&page[start..]).for_each(|(&byte, at)| at.store(byte, Relaxed));
+            store(buffer.materialise(page), start, &data[range]);
         }
         Ok(())
     }
@@ -98,6 +99,7 @@ impl GlobalMemory {
         self.locate(address, length).map(drop)
     }
 
+    #[inline]
     fn locate(&self, address: u64, length: usize) -> Result<(&Buffer, u64), Fault> {
         let Some(Some(buffer)) = self.buffers.get(buffer_index(address)) else {
             return Err(format!("out of bounds: the global address {address:#x} is in no live buffer"));
@@ -109,6 +111,29 @@ impl GlobalMemory {
             buffer.bytes
         );
         Ok((buffer, offset as u64))
+    }
+}
+
+#[inline]
+fn load(page: &[AtomicU32], start: usize, data: &mut [u8]) {
+    if (start | data.len()).is_multiple_of(4) {
+        let words = data.as_chunks_mut().0.iter_mut().zip(&page[start / 4..]);
+        words.for_each(|(to, word)| *to = word.load(Relaxed).to_le_bytes());
+    } else {
+        (start..).zip(data).for_each(|(at, to)| *to = page[at / 4].load(Relaxed).to_le_bytes()[at % 4]);
+    }
+}
+
+#[inline]
+fn store(page: &[AtomicU32], start: usize, data: &[u8]) {
+    if (start | data.len()).is_multiple_of(4) {
+        let words = data.as_chunks().0.iter().zip(&page[start / 4..]);
+        return words.for_each(|(&bytes, word)| word.store(u32::from_le_bytes(bytes), Relaxed));
+    }
+    for (at, &byte) in (start..).zip(data) {
+        // Another block may be writing the rest of the word.
+        let (word, shift) = (&page[at / 4], at % 4 * 8);
+        word.update(Relaxed, Relaxed, |old| old & !(0xff << shift) | u32::from(byte) << shift);
     }
 }
 

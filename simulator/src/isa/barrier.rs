@@ -5,11 +5,19 @@ use super::memory::{ORDERINGS, SCOPES, space};
 use super::{Decoded, effect, flow};
 use crate::decoder::Decoder;
 use crate::error::{Fault, ensure};
-use crate::machine::{Context, Flow, Register, Role, Space, Wait, each_lane};
+use crate::machine::{Context, Flow, Register, Space, Wait, each_lane};
 
 pub fn barrier(is_short_form: bool, decoder: &mut Decoder) -> Decoded {
     if is_short_form && decoder.flag("warp") {
-        return together(decoder, |_, _| Ok(()));
+        return together(decoder, |context, members| {
+            let mut left = context.lanes;
+            while left != 0 {
+                let crew = members[left.trailing_zeros() as usize];
+                context.warp.knowledge.meet(crew);
+                left &= !crew;
+            }
+            Ok(())
+        });
     }
     if decoder.flag("cluster") {
         return cluster_barrier(decoder);
@@ -27,7 +35,7 @@ pub fn barrier(is_short_form: bool, decoder: &mut Decoder) -> Decoded {
         }
         let warp = context.warp.index;
         if waits && let Some(clock) = context.block().releases[warp].take() {
-            context.warp.clock.join(&clock);
+            context.warp.knowledge.acquire(context.lanes, &clock);
             context.warp.at_named_barrier = false;
         }
         Ok(if context.warp.at_named_barrier { Flow::Blocked(Wait::NamedBarrier(id)) } else { Flow::Next })
@@ -48,11 +56,10 @@ fn arrive(context: &mut Context, id: usize, threads: Option<Register>, waits: bo
     );
     barrier.expected = expected;
     barrier.arrived += 1;
-    barrier.clock.join(&context.warp.clock);
+    context.warp.knowledge.release(context.lanes, &mut barrier.clock);
     barrier.waiting.extend(waits.then_some(context.warp.index));
     block.settle_barrier(id);
     context.warp.at_named_barrier = waits;
-    context.warp.tick(Role::Thread);
     // The other warps' chance to move on is progress, even if this one now waits.
     context.has_signalled = true;
     Ok(())
@@ -69,9 +76,8 @@ fn cluster_barrier(decoder: &mut Decoder) -> Decoded {
                 ensure!(earlier.is_none(), "a thread arrives at the cluster barrier twice with no wait between");
             }
             barrier.arrived += context.lanes.count_ones();
-            barrier.clock.join(&context.warp.clock);
+            context.warp.knowledge.release(context.lanes, &mut barrier.clock);
             barrier.settle();
-            context.warp.tick(Role::Thread);
             Ok(())
         });
     }
@@ -81,24 +87,26 @@ fn cluster_barrier(decoder: &mut Decoder) -> Decoded {
             return Ok(Flow::Blocked(Wait::ClusterBarrier));
         }
         each_lane(context.lanes).for_each(|lane| arrivals[lane] = None);
-        context.warp.clock.join(&barrier.released);
+        context.warp.knowledge.acquire(context.lanes, &barrier.released);
         Ok(Flow::Next)
     })
 }
 
 pub fn fence(decoder: &mut Decoder) -> Decoded {
     let is_proxy_fence = decoder.flag("proxy") && decoder.flag("async");
-    if is_proxy_fence || decoder.flag("mbarrier_init") {
-        decoder.since(90)?;
-    }
+    let follows_init = decoder.flag("mbarrier_init");
+    decoder.since(if is_proxy_fence || follows_init { 90 } else { 0 })?;
     decoder.ignore(ORDERINGS);
     decoder.ignore(SCOPES);
     decoder.ignore(&["gl"]);
     let covers_shared = is_proxy_fence && space(decoder) != Space::Global;
     effect(move |context| {
+        let (lanes, (shared, knowledge)) = (context.lanes, context.shared(context.warp.rank));
+        if covers_shared || follows_init {
+            shared.fence_barriers(lanes, knowledge);
+        }
         if covers_shared {
-            context.warp.clock.fence();
-            context.warp.tick(Role::Thread);
+            knowledge.fence_proxy(lanes);
         }
         Ok(())
     })

@@ -1,6 +1,6 @@
 //! Logic, shifts, bit fields and moves.
 
-use super::{Decoded, effect, lanewise, lanewise_on, wordwise};
+use super::{Decoded, effect, lanewise, lanewise_on, wordwise, wordwise_on};
 use crate::decoder::Decoder;
 use crate::error::ensure;
 use crate::kernel::RegisterUse;
@@ -17,12 +17,16 @@ pub fn logic(name: &str, decoder: &mut Decoder) -> Decoded {
         "and" => lanewise(decoder, |[a, b]| a & b),
         "or" => lanewise(decoder, |[a, b]| a | b),
         "xor" => lanewise(decoder, |[a, b]| a ^ b),
+        "not" if narrow => wordwise(decoder, |[a]| !a),
         "not" => lanewise(decoder, |[a]| !a),
         "lop3" => wordwise(decoder, |[a, b, c, table]| {
             let when = |set: u32, word: u32| if set != 0 { word } else { !word };
             let rows = (0..8).filter(|row| table >> row & 1 == 1);
             rows.fold(0, |result, row| result | when(row & 4, a) & when(row & 2, b) & when(row & 1, c))
         }),
+        "shl" if narrow => wordwise(decoder, |[a, by]| a.unbounded_shl(by)),
+        "shr" if ty == Type::S32 => wordwise(decoder, |[a, by]| (a as i32).unbounded_shr(by) as u32),
+        "shr" if ty.bits == 32 => wordwise(decoder, |[a, by]| a.unbounded_shr(by)),
         "shl" => lanewise(decoder, |[a, by]| a.unbounded_shl(by as u32)),
         "shr" if ty.is_signed() => {
             lanewise(decoder, move |[a, by]| (ty.extend(a) as i64).unbounded_shr(by as u32) as u64)
@@ -108,6 +112,7 @@ pub fn transfer(decoder: &mut Decoder) -> Decoded {
                 Ok(())
             })
         }
+        (&[destination], &[a, b]) if part == 16 => wordwise_on(destination, [a, b], |[a, b]| a & 0xffff | b << 16),
         (&[destination], &[a, b]) => lanewise_on(destination, [a, b], move |parts| pack(&parts)),
         (&[destination], &[a, b, c, d]) => lanewise_on(destination, [a, b, c, d], move |parts| pack(&parts)),
         _ => effect(move |context| {

@@ -1,9 +1,10 @@
 //! Branches, and what the lanes of a warp do together.
 
+use super::float::{canonical, extreme};
 use super::{Decoded, effect, flow};
 use crate::decoder::Decoder;
 use crate::error::{Fault, ensure};
-use crate::machine::{Context, Flow, Lanes, Register, Wait, each_lane};
+use crate::machine::{ALL_LANES, Context, Flow, Lanes, Register, Wait, each_lane};
 use std::array::from_fn;
 
 pub fn branch(name: &str, decoder: &mut Decoder) -> Decoded {
@@ -106,6 +107,9 @@ pub fn vote(decoder: &mut Decoder) -> Decoded {
 
 pub fn reduce(decoder: &mut Decoder) -> Decoded {
     decoder.since(80)?;
+    if decoder.flag("f32") {
+        return reduce_floats(decoder);
+    }
     let combine: fn(i128, i128) -> i128 = match decoder.choice(&["add", "min", "max", "and", "or", "xor"])? {
         "add" => |a, b| a + b,
         "min" => i128::min,
@@ -120,6 +124,21 @@ pub fn reduce(decoder: &mut Decoder) -> Decoded {
         let values = context.warp.registers.values(source).map(|value| ty.integer(value));
         let total = |members| each_lane(members).map(|lane| values[lane]).reduce(combine).unwrap_or(0) as u32;
         context.warp.registers.set_words(destination, context.lanes, &members.map(total));
+        Ok(())
+    })
+}
+
+fn reduce_floats(decoder: &mut Decoder) -> Decoded {
+    decoder.specific_to(100..110)?;
+    let larger = decoder.choice(&["min", "max"])? == "max";
+    let [of_magnitudes, keeps_nan] = ["abs", "NaN"].map(|name| decoder.flag(name));
+    let (destination, source) = (decoder.destination()?, decoder.source()?);
+    together(decoder, move |context, members| {
+        let values = context.warp.registers.words(source).map(f32::from_bits);
+        let value = |lane: usize| f64::from(if of_magnitudes { values[lane].abs() } else { values[lane] });
+        let total = |members| each_lane(members).map(value).reduce(|a, b| extreme(larger, keeps_nan, a, b));
+        let totals = members.map(|members| canonical(total(members).unwrap_or(0.0) as f32));
+        context.warp.registers.set_words(destination, context.lanes, &totals);
         Ok(())
     })
 }
@@ -158,9 +177,12 @@ pub fn trade_registers(decoder: &mut Decoder) -> Decoded {
     })
 }
 
-/// Launches never overlap here, so there is nothing to wait for.
+/// Launches never overlap here, but one that may start early is held to waiting before it touches global memory.
 pub fn grid_dependency(decoder: &mut Decoder) -> Decoded {
     decoder.since(90)?;
-    decoder.choice(&["wait", "launch_dependents"])?;
-    effect(|_| Ok(()))
+    let waits = decoder.choice(&["wait", "launch_dependents"])? == "wait";
+    effect(move |context| {
+        context.warp.early_lanes &= if waits { !context.lanes } else { ALL_LANES };
+        Ok(())
+    })
 }

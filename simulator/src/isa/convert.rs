@@ -1,6 +1,7 @@
 //! `cvt`, and the modifiers that say how a float result is rounded.
 
-use super::{Decoded, lanewise};
+use super::float::canonical;
+use super::{Decoded, lanewise, wordwise};
 use crate::decoder::Decoder;
 use crate::error::Fault;
 use crate::numbers::{Format, Rounding, Type, sum_to_odd};
@@ -52,6 +53,7 @@ impl Finish {
             (Format::F32, Rounding::Nearest) if !value.is_nan() => (value as f32).to_bits().into(),
             (Format::F16, Rounding::Nearest) => Format::F16.encode(value, Rounding::Nearest, self.finite),
             (Format::Bf16, Rounding::Nearest) => Format::Bf16.encode(value, Rounding::Nearest, self.finite),
+            (Format::E4m3, Rounding::Nearest) => Format::E4m3.encode(value, Rounding::Nearest, self.finite),
             _ => format.encode(value, self.rounding, self.finite),
         }
     }
@@ -62,13 +64,22 @@ pub fn convert(decoder: &mut Decoder) -> Decoded {
     let whole = decoder.modifier(|name| rounding_named(name.strip_suffix('i')?));
     let finish = Finish::decode(decoder);
     check_target(to, from, decoder)?;
+    decoder.since(if finish.rectifies { 80 } else { 0 })?;
     // `.ftz` concerns f32 alone.
     let finish_as = move |format| Finish { flushes: finish.flushes && format == Format::F32, ..finish };
     let read = move |format: Format, code: u64| {
         let value = finish_as(format).flush(format, format.decode(code));
         whole.map_or(value, |rounding| rounding.to_integer(value))
     };
+    let is_plain = finish == Finish::PLAIN && whole.is_none();
     match (to.format(), from.format()) {
+        (Some(Format::F32), Some(Format::F16 | Format::Bf16)) if is_plain && (to.bits, from.bits) == (32, 16) => {
+            let values = from.values();
+            wordwise(decoder, move |[code]| canonical(values[usize::from(code as u16)]))
+        }
+        (Some(Format::F32), None) if is_plain && to.bits == 32 && from == Type::S32 => {
+            wordwise(decoder, |[a]| (a.cast_signed() as f32).to_bits())
+        }
         (None, None) if decoder.flag("pack") => pack_integers(to, decoder),
         (None, None) if finish.saturates => lanewise(decoder, move |[a]| to.saturate(from.integer(a))),
         (None, None) => lanewise(decoder, move |[a]| to.extend(from.extend(a))),

@@ -5,7 +5,8 @@ use super::{Decoded, effect};
 use crate::decoder::Decoder;
 use crate::error::{Fault, ensure};
 use crate::machine::{
-    Address, Context, Location, PendingRow, Register, Role, Signal, Space, Stamp, UNFINISHED, aligned, each_lane,
+    Address, Context, Landing, Location, PendingRow, Register, Role, Signal, Space, Stamp, UNFINISHED, aligned,
+    each_lane,
 };
 use crate::tensor_map::{Span, TensorMap, swizzle};
 
@@ -25,15 +26,18 @@ fn group(name: &str, bulk: bool, decoder: &mut Decoder) -> Decoded {
     let pending = if commits { 0 } else { decoder.immediate()? as u32 };
     let shows_stores = bulk && !decoder.flag("read");
     effect(move |context| {
-        let warp = &mut *context.warp;
-        let agent = warp.agent(if bulk { Role::BulkStore } else { Role::Copy });
-        let groups = if bulk { &mut warp.bulk_groups } else { &mut warp.copy_groups };
+        let (warp, lanes) = (&mut *context.warp, context.lanes);
+        let (role, groups) =
+            if bulk { (Role::BulkStore, &mut warp.bulk_groups) } else { (Role::Copy, &mut warp.copy_groups) };
         if commits {
-            groups.commit(context.lanes);
+            groups.commit(lanes);
         }
-        let completed = if waits { groups.completed(context.lanes, pending) } else { 0 };
-        warp.clock.advance(agent, completed);
-        if shows_stores { context.land_bulk_stores(completed) } else { Ok(()) }
+        let mut completed = [0; 32];
+        for lane in each_lane(lanes).filter(|_| waits) {
+            completed[lane] = groups.completed(lane, pending);
+            warp.knowledge.finish(role, lane, completed[lane]);
+        }
+        if shows_stores { context.land_bulk_stores(|row| row.group <= completed[row.lane]) } else { Ok(()) }
     })
 }
 
@@ -56,13 +60,12 @@ fn per_thread(decoder: &mut Decoder) -> Decoded {
             let mut data = [0; 16];
             if read > 0 {
                 context
-                    .launch
-                    .memory
+                    .global(1 << lane)?
                     .read(aligned(context.warp.registers.address(from, lane), bytes)?, &mut data[..read])?;
             }
             let (rank, offset) = context.locate_shared(Space::Shared, to, lane)?;
-            let stamp = context.stamp(Role::Copy, context.warp.copy_groups.open(lane));
-            context.cluster.blocks[rank].shared.write(offset, &data[..bytes], stamp, &context.warp.clock)?;
+            let stamp = context.stamp(Role::Copy, context.warp.copy_groups.open(lane), 1 << lane);
+            context.cluster.blocks[rank].shared.write(offset, &data[..bytes], stamp, &context.warp.knowledge)?;
         }
         Ok(())
     })
@@ -71,7 +74,7 @@ fn per_thread(decoder: &mut Decoder) -> Decoded {
 pub fn tensor_map(context: &mut Context, space: Space, address: Address, lane: usize) -> Result<TensorMap, Fault> {
     let mut bytes = [0; 128];
     match context.locate(space, address, lane)? {
-        Location::Global(address) => context.launch.memory.read(aligned(address, 64)?, &mut bytes)?,
+        Location::Global(address) => context.global(1 << lane)?.read(aligned(address, 64)?, &mut bytes)?,
         Location::Param(offset) => bytes.copy_from_slice(context.param(aligned(offset, 64)?, 128)?),
         Location::Shared { .. } => return Err("a tensor map cannot be in shared memory".into()),
     }
@@ -174,12 +177,13 @@ fn bulk_copy(decoder: &mut Decoder) -> Decoded {
             let Some(barrier) = barrier else { return store(context, lane, rows, start) };
             let (barrier_rank, barrier) = context.locate_shared(to, barrier, lane)?;
             ensure!(barrier_rank == rank, "the mbarrier is not in the same block as the destination");
-            load(context, rows, start, barrier, receivers.map_or(1 << rank, |mask| context.word(mask, lane) & 0xffff))
+            let receivers = receivers.map_or(1 << rank, |mask| context.word(mask, lane) & 0xffff);
+            load(context, lane, rows, start, barrier, receivers)
         })
     })
 }
 
-fn load(context: &mut Context, rows: Rows, start: u32, barrier: u32, receivers: u32) -> Result<(), Fault> {
+fn load(context: &mut Context, lane: usize, rows: Rows, start: u32, barrier: u32, receivers: u32) -> Result<(), Fault> {
     let blocks = context.cluster.blocks.len();
     ensure!(
         receivers != 0 && receivers >> blocks == 0,
@@ -189,40 +193,38 @@ fn load(context: &mut Context, rows: Rows, start: u32, barrier: u32, receivers: 
     let mut data = vec![0; 16 * pieces.len()];
     for (row, span) in rows.spans.into_iter().enumerate() {
         if let Some(Span { address, bytes }) = span {
-            context.launch.memory.read(address, &mut data[row * rows.row_bytes..][bytes])?;
+            context.global(1 << lane)?.read(address, &mut data[row * rows.row_bytes..][bytes])?;
         }
     }
+    // A swizzle moves pieces only within their row.
+    let bytes = start..start + data.len() as u32;
     for rank in each_lane(receivers) {
-        let (issued, clock, shared) = (context.now(), &context.warp.clock, &mut context.cluster.blocks[rank].shared);
-        let stamp = Stamp { agent: shared.barrier(barrier, clock)?.copies, time: UNFINISHED, ..issued };
-        for (&offset, piece) in pieces.iter().zip(data.chunks(16)) {
-            shared.write(offset, piece, stamp, clock)?;
+        let (copies, strict) = (context.signalled(rank, barrier, lane)?, context.launch.gpu.strict);
+        let stamp = Stamp { agent: copies, time: UNFINISHED, ..context.now(1 << lane) };
+        let (shared, knowledge) = context.shared(rank);
+        let destination = shared.start_copy(bytes.clone(), stamp, knowledge, strict)?;
+        for (&offset, piece) in pieces.iter().zip(data.as_chunks().0) {
+            destination[(offset - start) as usize / 16] = *piece;
         }
-        context.cluster.signals.push(Signal {
-            stamp,
-            rank,
-            barrier,
-            clock: clock.clone(),
-            pieces: Some(pieces.clone()),
-        });
+        context.cluster.signals.push(Signal { stamp, rank, barrier, copies, landing: Landing::Bytes(bytes.clone()) });
     }
     Ok(())
 }
 
 fn store(context: &mut Context, lane: usize, rows: Rows, start: u32) -> Result<(), Fault> {
     let (pieces, group) = (rows.pieces(start)?, context.warp.bulk_groups.open(lane));
-    let (stamp, block) = (context.stamp(Role::BulkStore, group), &mut context.cluster.blocks[context.warp.rank]);
-    block.must_outlive(stamp)?;
+    let stamp = context.stamp(Role::BulkStore, group, 1 << lane);
+    context.block().must_outlive(stamp)?;
     let row_pieces = rows.row_bytes / 16;
     for (row, span) in rows.spans.into_iter().enumerate() {
         // What falls outside the tensor is dropped, so it need not be initialised.
         let Some(Span { address, bytes }) = span else { continue };
-        context.launch.memory.check(address, bytes.len())?;
-        let mut data = Vec::with_capacity(bytes.len());
-        for (at, &offset) in bytes.clone().step_by(16).zip(&pieces[row * row_pieces..]) {
-            data.extend(&block.shared.read(offset, 16, stamp, &context.warp.clock)?[..(bytes.end - at).min(16)]);
-        }
-        context.warp.pending_rows.push(PendingRow { group, address, data });
+        context.global(1 << lane)?.check(address, bytes.len())?;
+        let (shared, knowledge) = context.shared(context.warp.rank);
+        let inside = &pieces[row * row_pieces..][..bytes.len().div_ceil(16)];
+        let mut data = shared.read_pieces(inside, stamp, knowledge)?.copied().collect::<Vec<_>>().into_flattened();
+        data.truncate(bytes.len());
+        context.warp.pending_rows.push(PendingRow { lane, group, address, data });
     }
     Ok(())
 }

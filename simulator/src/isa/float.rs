@@ -17,6 +17,7 @@ pub fn arithmetic(name: &str, ty: Type, format: Format, decoder: &mut Decoder) -
     let narrow = decoder.modifier(|name| Type::from_name(name)?.format());
     decoder.since(if narrow.is_some() { 100 } else { 0 })?;
     let keeps_nan = decoder.flag("NaN");
+    decoder.since(if keeps_nan { 80 } else { 0 })?;
     if ty == Type::F32 && finish == Finish::PLAIN && narrow.is_none() {
         match name {
             "add" => return native(decoder, |[a, b]| a + b),
@@ -50,12 +51,7 @@ pub fn arithmetic(name: &str, ty: Type, format: Format, decoder: &mut Decoder) -
         "copysign" if ty == Type::F32 => wordwise(decoder, |[sign, value]| sign & 1 << 31 | value & !(1 << 31)),
         "min" | "max" => {
             let larger = name == "max";
-            let pick = move |a: f64, b: f64| match (a.is_nan(), b.is_nan()) {
-                (false, false) if a.total_cmp(&b).is_gt() == larger => a,
-                (true, _) if keeps_nan => a,
-                (_, true) if !keeps_nan => a,
-                _ => b,
-            };
+            let pick = move |a, b| extreme(larger, keeps_nan, a, b);
             if decoder.operands_left() == 4 {
                 decoder.since(100)?;
                 return form.apply(decoder, move |[a, b, c]| pick(pick(a, b), c));
@@ -63,6 +59,17 @@ pub fn arithmetic(name: &str, ty: Type, format: Format, decoder: &mut Decoder) -
             form.apply(decoder, move |[a, b]| pick(a, b))
         }
         _ => Err(decoder.unknown()),
+    }
+}
+
+/// `min` or `max`, for which +0 is above -0.
+#[inline]
+pub fn extreme(larger: bool, keeps_nan: bool, a: f64, b: f64) -> f64 {
+    match (a.is_nan(), b.is_nan()) {
+        (false, false) if a.total_cmp(&b).is_gt() == larger => a,
+        (true, _) if keeps_nan => a,
+        (_, true) if !keeps_nan => a,
+        _ => b,
     }
 }
 
@@ -89,10 +96,17 @@ pub fn function(name: &str, decoder: &mut Decoder) -> Decoded {
 }
 
 fn native<const N: usize>(decoder: &mut Decoder, compute: impl Fn([f32; N]) -> f32 + Send + Sync + 'static) -> Decoded {
-    wordwise(decoder, move |words| {
-        let result = compute(words.map(f32::from_bits));
-        if result.is_nan() { 0x7fff_ffff } else { result.to_bits() }
+    wordwise(decoder, move |words: [u32; N]| {
+        let mut values = [0.0; N];
+        values.iter_mut().zip(words).for_each(|(value, word)| *value = f32::from_bits(word));
+        canonical(compute(values))
     })
+}
+
+/// The bits of a result, with the one NaN that a GPU gives.
+#[inline]
+pub fn canonical(value: f32) -> u32 {
+    if value.is_nan() { 0x7fff_ffff } else { value.to_bits() }
 }
 
 struct Form {

@@ -11,10 +11,16 @@ pub fn arithmetic(name: &str, ty: Type, decoder: &mut Decoder) -> Decoded {
         "sub" if decoder.flag("sat") => lanewise(decoder, move |[a, b]| ty.saturate(value(a) - value(b))),
         "add" if ty.bits <= 32 => wordwise(decoder, |[a, b]| a.wrapping_add(b)),
         "add" => lanewise(decoder, |[a, b]| a.wrapping_add(b)),
+        "sub" if ty.bits <= 32 => wordwise(decoder, |[a, b]| a.wrapping_sub(b)),
+        "mul" if ty.bits <= 32 && decoder.flag("lo") => wordwise(decoder, |[a, b]| a.wrapping_mul(b)),
+        "mad" if ty.bits <= 32 && decoder.flag("lo") => {
+            wordwise(decoder, |[a, b, c]| a.wrapping_mul(b).wrapping_add(c))
+        }
         "sub" => lanewise(decoder, |[a, b]| a.wrapping_sub(b)),
         "neg" => lanewise(decoder, |[a]| a.wrapping_neg()),
         "abs" => lanewise(decoder, move |[a]| value(a).unsigned_abs() as u64),
         "min" | "max" => {
+            decoder.since(if decoder.mentions("relu") { 90 } else { 0 })?;
             let (larger, least) = (name == "max", if decoder.flag("relu") { 0 } else { i128::MIN });
             lanewise(decoder, move |[a, b]| {
                 value(if (value(a) > value(b)) == larger { a } else { b }).max(least) as u64
@@ -54,8 +60,8 @@ pub fn on_pairs(name: &str, half: &str, decoder: &mut Decoder) -> Decoded {
 
 pub fn dot_product(decoder: &mut Decoder) -> Decoded {
     let (left, right) = (Type { bits: 8, ..decoder.ty()? }, Type { bits: 8, ..decoder.ty()? });
-    lanewise(decoder, move |[a, b, c]| {
-        let product = |byte: u32| left.extend(a >> (8 * byte)).wrapping_mul(right.extend(b >> (8 * byte)));
-        (0..4).map(product).fold(c, u64::wrapping_add)
+    let byte = |ty: Type, word: u32, index: u32| ty.extend((word >> (8 * index)).into()) as u32;
+    wordwise(decoder, move |[a, b, c]| {
+        (0..4).map(|index| byte(left, a, index).wrapping_mul(byte(right, b, index))).fold(c, u32::wrapping_add)
     })
 }

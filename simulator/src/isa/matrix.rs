@@ -1,29 +1,37 @@
-//! What the matrix instructions share: operands as rows of floats, their product, and shared-memory descriptors.
+//! What the matrix instructions share: operands as rows of floats, fragments, and shared-memory descriptors.
 
+use super::accumulator::Accumulator;
+use crate::decoder::Decoder;
 use crate::error::{Fault, ensure};
-use crate::machine::{Clock, Context, Register, SharedMemory, Stamp};
-use crate::numbers::{Format, Rounding, Type};
+use crate::machine::{Context, Register, Stamp};
+use crate::numbers::{Format, Type};
 use crate::tensor_map::swizzle;
 
 /// An operand with k as its outer axis: element (x, k) is at `k * width + x`, where x is m or n.
 pub struct Panel {
     pub values: Vec<f32>,
     pub width: usize,
+    /// Of the format that the values came in.
+    pub least_normal: f32,
 }
 
 impl Panel {
-    pub fn new(width: usize, depth: usize) -> Panel {
-        Panel { values: vec![0.0; width * depth], width }
-    }
-
     pub fn depth(&self) -> usize {
         self.values.len() / self.width
     }
 
-    /// Multiplies each element by `factor(x, k)`.
-    pub fn scale(&mut self, factor: impl Fn(usize, usize) -> f32) {
-        for (k, row) in self.values.chunks_mut(self.width).enumerate() {
-            row.iter_mut().enumerate().for_each(|(x, value)| *value *= factor(x, k));
+    pub fn negate(&mut self) {
+        self.values.iter_mut().for_each(|value| *value = -*value);
+    }
+
+    /// Cuts k into `blocks`, and multiplies each element by `factor(x, block)`.
+    pub fn scale(&mut self, blocks: usize, factor: impl Fn(usize, usize) -> f32) {
+        let block_values = self.values.len() / blocks;
+        for (block, rows) in self.values.chunks_mut(block_values).enumerate() {
+            let factors: Vec<f32> = (0..self.width).map(|x| factor(x, block)).collect();
+            for row in rows.chunks_mut(self.width) {
+                row.iter_mut().zip(&factors).for_each(|(value, factor)| *value *= factor);
+            }
         }
     }
 }
@@ -32,6 +40,7 @@ impl Panel {
 #[derive(Clone, Copy)]
 pub struct Packing {
     values: &'static [f32],
+    least_normal: f32,
     pub bits: usize,
     /// Where in its field an element starts.
     shift: usize,
@@ -40,7 +49,8 @@ pub struct Packing {
 impl Packing {
     pub fn dense(ty: Type) -> Result<Packing, Fault> {
         ensure!((4..=16).contains(&ty.bits), "the simulator has no MMA on elements of {} bits", ty.bits);
-        Ok(Packing { values: ty.values(), bits: ty.bits as usize, shift: 0 })
+        let least_normal = ty.format().map_or(1.0, Format::smallest_normal) as f32;
+        Ok(Packing { values: ty.values(), least_normal, bits: ty.bits as usize, shift: 0 })
     }
 
     /// For `mma.sync` of the 8-bit kinds, where an e2m1 takes the middle of a byte.
@@ -52,146 +62,59 @@ impl Packing {
         32 / self.bits
     }
 
-    /// Writes the elements of a word at `start`, `start + step` and so on.
-    #[inline(always)]
-    pub fn unpack(self, word: u32, panel: &mut Panel, start: usize, step: usize) {
-        let mask = self.values.len() - 1;
-        let mut element = |index: usize, bits: usize| {
-            panel.values[start + index * step] = self.values[word as usize >> (index * bits + self.shift) & mask];
-        };
-        match self.bits {
-            16 => (0..2).for_each(|index| element(index, 16)),
-            8 => (0..4).for_each(|index| element(index, 8)),
-            _ => (0..8).for_each(|index| element(index, 4)),
+    #[inline]
+    fn element(self, word: u32, index: usize) -> f32 {
+        self.values[word as usize >> (index * self.bits + self.shift) & (self.values.len() - 1)]
+    }
+
+    /// From rows of `width` words, each of which holds neighbours along k.
+    pub fn unpack(self, words: &[u32], width: usize) -> Panel {
+        let mut values = Vec::with_capacity(words.len() * self.per_word());
+        for row in words.chunks_exact(width) {
+            (0..self.per_word()).for_each(|index| values.extend(row.iter().map(|&word| self.element(word, index))));
         }
+        Panel { values, width, least_normal: self.least_normal }
+    }
+
+    /// From words that hold neighbours along m or n.
+    fn unpack_transposed(self, words: &[u32], width: usize) -> Panel {
+        let mut values = vec![0.0; words.len() * self.per_word()];
+        for index in 0..self.per_word() {
+            let elements = values.chunks_exact_mut(self.per_word()).zip(words);
+            elements.for_each(|(elements, &word)| elements[index] = self.element(word, index));
+        }
+        Panel { values, width, least_normal: self.least_normal }
     }
 }
 
 /// Gathers an A fragment of 8 or 16 rows, or a B fragment, which is laid out as an A of 8 rows.
 pub fn fragment(context: &Context, registers: &[Register], packing: Packing, rows: usize) -> Panel {
-    let (halves, per_word) = (rows / 8, packing.per_word());
-    let mut panel = Panel::new(rows, registers.len() / halves * 4 * per_word);
+    let (halves, mut words) = (rows / 8, [[0; 8]; 16]);
     for (index, &register) in registers.iter().enumerate() {
-        let (first_row, first_k) = (8 * (index % halves), 4 * per_word * (index / halves));
-        for (lane, &word) in context.warp.registers.words(register).iter().enumerate() {
-            packing.unpack(word, &mut panel, (first_k + per_word * (lane % 4)) * rows + first_row + lane / 4, rows);
+        let lanes = context.warp.registers.words(register);
+        for thread in 0..4 {
+            let octet = (4 * (index / halves) + thread) * halves + index % halves;
+            words[octet] = std::array::from_fn(|row| lanes[4 * row + thread]);
         }
     }
-    panel
+    packing.unpack(words[..4 * registers.len()].as_flattened(), rows)
 }
 
-/// How sums are kept. Each takes one word.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Accumulator {
-    F32,
-    F16,
-    S32 {
-        saturates: bool,
-    },
-    /// The f32 of fp8 products on sm89 and sm90, which keeps 13 fraction bits after every `step` products.
-    Short {
-        step: usize,
-    },
+/// How many scales a row has in one block-scaled MMA of this kind.
+pub fn scales_per_row(kind: &str, decoder: &mut Decoder) -> Result<usize, Fault> {
+    let named = decoder.one_of(&["scale_vec::1X", "scale_vec::2X", "scale_vec::4X", "block16", "block32"]);
+    Ok(match (kind, named) {
+        ("kind::mxf8f6f4", None | Some("scale_vec::1X" | "block32")) => 1,
+        ("kind::mxf4", None) | ("kind::mxf4" | "kind::mxf4nvf4", Some("scale_vec::2X" | "block32")) => 2,
+        ("kind::mxf4nvf4", Some("scale_vec::4X" | "block16")) => 4,
+        _ => return Err(format!("`.{kind}` does not go with this size of block")),
+    })
 }
 
-impl Accumulator {
-    /// `short_step` is for units whose fp8 sums are short.
-    pub fn new(ty: Type, input: Type, saturates: bool, short_step: Option<usize>) -> Result<Accumulator, Fault> {
-        ensure!(ty.format().is_some() == input.format().is_some(), "an MMA cannot mix integers and floats");
-        Ok(match (ty, short_step) {
-            (Type::F32, Some(step)) if input.bits == 8 => Accumulator::Short { step },
-            (Type::F32, _) => Accumulator::F32,
-            (Type::F16, _) => Accumulator::F16,
-            (Type::S32, _) => Accumulator::S32 { saturates },
-            _ => return Err("an MMA accumulates in f32, f16 or s32".into()),
-        })
-    }
-
-    /// Adds the product to `sums`, whose element (m, n) is at `m * b.width + n`.
-    pub fn add_product(self, a: &Panel, b: &Panel, sums: &mut [u32]) {
-        match self {
-            Accumulator::F32 => each_dot(a, b, sums, |sum, dot| (f32::from_bits(sum) + dot).to_bits()),
-            Accumulator::F16 => each_dot(a, b, sums, |sum, dot| {
-                Format::F16.encode(Format::F16.decode(sum.into()) + f64::from(dot), Rounding::Nearest, false) as u32
-            }),
-            // The integer products of one instruction sum to less than 2^24, which f32 holds exactly.
-            Accumulator::S32 { saturates: false } => {
-                each_dot(a, b, sums, |sum, dot| sum.wrapping_add_signed(dot as i32))
-            }
-            Accumulator::S32 { saturates: true } => {
-                each_dot(a, b, sums, |sum, dot| (sum as i32).saturating_add(dot as i32) as u32)
-            }
-            Accumulator::Short { step } => add_short(a, b, sums, step),
-        }
-    }
-}
-
-/// Works on 4 by 8 sums at a time, which fit the host's vector registers.
-#[inline]
-fn each_dot(a: &Panel, b: &Panel, sums: &mut [u32], add: impl Fn(u32, f32) -> u32) {
-    let (a_quads, b_octets) = (a.values.as_chunks::<4>().0, b.values.as_chunks::<8>().0);
-    let (a_step, b_step, depth) = (a.width / 4, b.width / 8, a.depth());
-    for (m, n) in (0..a_step).flat_map(|m| (0..b_step).map(move |n| (m, n))) {
-        let mut dots = [[0f32; 8]; 4];
-        for k in 0..depth {
-            let (left, right) = (a_quads[k * a_step + m], b_octets[k * b_step + n]);
-            for (row, left) in dots.iter_mut().zip(left) {
-                row.iter_mut().zip(right).for_each(|(dot, right)| *dot += left * right);
-            }
-        }
-        for (row, dots) in dots.into_iter().enumerate() {
-            let sums = &mut sums[(4 * m + row) * b.width + 8 * n..][..8];
-            sums.iter_mut().zip(dots).for_each(|(sum, dot)| *sum = add(*sum, dot));
-        }
-    }
-}
-
-/// Each term is cut to 13 bits below the largest exponent of its step, and so is the step's sum.
-fn add_short(a: &Panel, b: &Panel, sums: &mut [u32], step: usize) {
-    const FRACTION_BITS: u32 = 13;
-    let power = |value: f32| f32::from_bits(value.to_bits() & 0x7f80_0000);
-    let (mut units, mut totals, mut plain) = (vec![0.0; b.width], vec![0.0; b.width], vec![0.0; b.width]);
-    for (m, sums) in sums.chunks_mut(b.width).enumerate() {
-        for first in (0..a.depth()).step_by(step) {
-            let terms = || {
-                (first..a.depth().min(first + step))
-                    .map(|k| (a.values[k * a.width + m], &b.values[k * b.width..][..b.width]))
-            };
-            for (n, &sum) in sums.iter().enumerate() {
-                plain[n] = f32::from_bits(sum);
-                units[n] = power(plain[n]).max(2f32.powi(-100));
-            }
-            for (left, rights) in terms() {
-                for ((unit, plain), &right) in units.iter_mut().zip(&mut plain).zip(rights) {
-                    let exponent = power(left) * power(right);
-                    *unit = if exponent > *unit { exponent } else { *unit };
-                    *plain += left * right;
-                }
-            }
-            for (n, &sum) in sums.iter().enumerate() {
-                units[n] = (1 << FRACTION_BITS) as f32 / units[n];
-                totals[n] = truncate(f32::from_bits(sum) * units[n]);
-            }
-            for (left, rights) in terms() {
-                totals
-                    .iter_mut()
-                    .zip(&units)
-                    .zip(rights)
-                    .for_each(|((total, unit), right)| *total += truncate(left * right * unit));
-            }
-            for (n, sum) in sums.iter_mut().enumerate() {
-                let short = (totals[n] / units[n]).to_bits() & u32::MAX << (23 - FRACTION_BITS);
-                *sum = if plain[n].is_finite() { short } else { plain[n].to_bits() };
-            }
-        }
-    }
-}
-
-/// `trunc` below 2^23, in a form that needs no library call and so vectorises.
-#[inline]
-fn truncate(value: f32) -> f32 {
-    let nearest = (value.abs() + 8_388_608.0) - 8_388_608.0;
-    (if nearest > value.abs() { nearest - 1.0 } else { nearest }).copysign(value)
+/// The value of each byte as a scale.
+pub fn scale_values(format: Format, per_row: usize) -> Result<&'static [f32], Fault> {
+    ensure!(format == Format::Ue8m0 || per_row == 4, "ue4m3 scales need blocks of 16");
+    Ok(Type::float(format).values())
 }
 
 /// Where a wgmma or tcgen05 operand lies in shared memory.
@@ -217,6 +140,7 @@ impl Descriptor {
     }
 
     /// The 16 bytes of row `x` that begin at `byte` of k.
+    #[inline]
     pub fn k_major(self, x: u32, byte: u32) -> u32 {
         let within = match self.span {
             0 => x % 8 * 16 + byte / 16 * self.leading,
@@ -226,10 +150,11 @@ impl Descriptor {
     }
 
     /// The 16 bytes of row `k` that begin at `byte` of m or n.
+    #[inline]
     fn mn_major(self, k: u32, byte: u32) -> u32 {
         let offset = match self.span {
             0 => byte / 16 * self.stride + k % 8 * 16 + k / 8 * self.leading,
-            span => byte % span + byte / span * self.leading + k % 8 * span + k / 8 * self.stride,
+            span => (byte & (span - 1)) + (byte >> span.ilog2()) * self.leading + k % 8 * span + k / 8 * self.stride,
         };
         swizzle(self.start + offset, self.span)
     }
@@ -245,31 +170,32 @@ pub struct SharedOperand {
 }
 
 impl SharedOperand {
-    pub fn read(self, shared: &mut SharedMemory, stamp: Stamp, clock: &Clock) -> Result<Panel, Fault> {
+    pub fn read(self, context: &mut Context, stamp: Stamp) -> Result<Panel, Fault> {
         let SharedOperand { descriptor, packing, transposed, first, width } = self;
-        let per_word = packing.per_word();
-        let (per_piece, depth) = (4 * per_word, 8 * per_word);
-        let mut panel = Panel::new(width, depth);
-        let mut piece = |offset, start: usize, step: usize| {
-            for (index, word) in shared.read(offset, 16, stamp, clock)?.as_chunks().0.iter().enumerate() {
-                packing.unpack(u32::from_le_bytes(*word), &mut panel, start + index * per_word * step, step);
+        let (shared, knowledge) = context.shared(context.warp.rank);
+        let (mut offsets, mut words) = (Vec::with_capacity(2 * width), vec![0; 8 * width]);
+        let word = |piece: &[u8; 16], index: usize| u32::from_le_bytes(piece.as_chunks().0[index]);
+        if !transposed {
+            for x in first as u32..(first + width) as u32 {
+                offsets.extend([descriptor.k_major(x, 0), descriptor.k_major(x, 16)]);
             }
-            Ok::<(), Fault>(())
-        };
-        if transposed {
-            ensure!(
-                width.is_multiple_of(per_piece),
-                "a transposed operand of this type is a multiple of {per_piece} wide"
-            );
-            for (k, x) in (0..depth).flat_map(|k| (0..width).step_by(per_piece).map(move |x| (k, x))) {
-                piece(descriptor.mn_major(k as u32, ((first + x) * packing.bits / 8) as u32), k * width + x, 1)?;
+            for (number, piece) in shared.read_pieces(&offsets, stamp, knowledge)?.enumerate() {
+                (0..4).for_each(|index| words[(number % 2 * 4 + index) * width + number / 2] = word(piece, index));
             }
-        } else {
-            for (x, half) in (0..width).flat_map(|x| [(x, 0), (x, 1)]) {
-                piece(descriptor.k_major((first + x) as u32, 16 * half as u32), half * per_piece * width + x, width)?;
+            return Ok(packing.unpack(&words, width));
+        }
+        let (per_piece, depth) = (4 * packing.per_word(), 8 * packing.per_word());
+        ensure!(width.is_multiple_of(per_piece), "a transposed operand of this type is a multiple of {per_piece} wide");
+        for x in (first..first + width).step_by(per_piece) {
+            offsets.extend((0..depth).map(|k| descriptor.mn_major(k as u32, (x * packing.bits / 8) as u32)));
+        }
+        let (mut pieces, per_row) = (shared.read_pieces(&offsets, stamp, knowledge)?, width / per_piece);
+        for column in 0..per_row {
+            for (row, piece) in words.as_chunks_mut::<4>().0.chunks_exact_mut(per_row).zip(&mut pieces) {
+                row[column] = std::array::from_fn(|index| word(piece, index));
             }
         }
-        Ok(panel)
+        Ok(packing.unpack_transposed(&words, width))
     }
 }
 
@@ -286,40 +212,40 @@ impl Sums {
         rows * columns / if accumulator == Accumulator::F16 { 64 } else { 32 }
     }
 
-    /// The place of lane 0's value of that number; a lane's own is [`Self::lane_offset`] further.
-    fn place(&self, value: usize) -> usize {
-        let (tile, within) = (value / (self.rows / 4), value % (self.rows / 4));
-        8 * (within / 2) * self.columns + 8 * tile + within % 2
-    }
-
-    fn lane_offset(&self, lane: usize) -> usize {
-        lane / 4 * self.columns + 2 * (lane % 4)
+    /// The registers of each 8 by 8 tile, and the number of its first row among all rows of 8 sums.
+    fn tiles(&self) -> impl Iterator<Item = (&[Register], usize)> {
+        let (count, halves) = (if self.accumulator == Accumulator::F16 { 1 } else { 2 }, self.rows / 8);
+        let first = move |tile: usize| (tile & (halves - 1)) * self.columns + (tile >> (halves - 1));
+        self.registers.chunks_exact(count).zip((0..).map(first))
     }
 
     pub fn gather(&self, context: &Context) -> Vec<u32> {
-        let (mut sums, packed) = (vec![0; self.rows * self.columns], self.accumulator == Accumulator::F16);
-        for (index, &register) in self.registers.iter().enumerate() {
-            let place = self.place(index << usize::from(packed));
-            for (lane, &word) in context.warp.registers.words(register).iter().enumerate() {
-                sums[place + self.lane_offset(lane)] = word;
-                if packed {
-                    sums[place + self.lane_offset(lane) + 1] = word >> 16;
-                }
+        let (mut sums, registers) = (vec![[0; 8]; self.rows * self.columns / 8], &context.warp.registers);
+        for (tile, first) in self.tiles() {
+            let even = registers.words(tile[0]);
+            let odd = tile.get(1).map_or_else(|| even.map(|pair| pair >> 16), |&odd| *registers.words(odd));
+            for row in 0..8 {
+                let sum = |column: usize| [even, &odd][column % 2][4 * row + column / 2];
+                sums[first + row * (self.columns / 8)] = std::array::from_fn(sum);
             }
         }
-        sums
+        sums.into_flattened()
     }
 
     pub fn scatter(&self, context: &mut Context, sums: &[u32]) {
-        let packed = self.accumulator == Accumulator::F16;
-        for (index, &register) in self.registers.iter().enumerate() {
-            let sums = &sums[self.place(index << usize::from(packed))..];
-            let word = |at: usize| if packed { sums[at] | sums[at + 1] << 16 } else { sums[at] };
-            context.warp.registers.set_words(
-                register,
-                context.lanes,
-                &std::array::from_fn(|lane| word(self.lane_offset(lane))),
-            );
+        let (rows, registers) = (sums.as_chunks::<8>().0, &mut context.warp.registers);
+        for (tile, first) in self.tiles() {
+            let (mut even, mut odd) = ([0; 32], [0; 32]);
+            for row in 0..8 {
+                for (thread, pair) in rows[first + row * (self.columns / 8)].as_chunks().0.iter().enumerate() {
+                    [even[4 * row + thread], odd[4 * row + thread]] = *pair;
+                }
+            }
+            match tile.get(1) {
+                Some(&register) => registers.set_words(register, context.lanes, &odd),
+                None => even.iter_mut().zip(odd).for_each(|(pair, high)| *pair |= high << 16),
+            }
+            registers.set_words(tile[0], context.lanes, &even);
         }
     }
 }

@@ -24,7 +24,7 @@ pub fn mbarrier(decoder: &mut Decoder) -> Decoded {
             let address = decoder.address()?;
             effect(move |context| {
                 let (rank, offset) = context.locate_shared(space, address, context.first_lane())?;
-                context.cluster.blocks[rank].shared.invalidate_barrier(offset, &context.warp.clock)
+                context.cluster.blocks[rank].shared.invalidate_barrier(offset, context.lanes, &context.warp.knowledge)
             })
         }
         "arrive" | "expect_tx" => signal(name == "arrive", space, decoder),
@@ -37,10 +37,10 @@ fn init(space: Space, decoder: &mut Decoder) -> Decoded {
     effect(move |context| {
         for lane in each_lane(context.lanes) {
             let (rank, offset) = context.locate_shared(space, address, lane)?;
-            let (count, stamp) = (context.word(count, lane), context.now());
+            let (count, stamp) = (context.word(count, lane), context.now(1 << lane));
             let copies = Agent { index: context.cluster.agents, role: Role::BulkLoad };
             context.cluster.agents += 1;
-            context.cluster.blocks[rank].shared.init_barrier(offset, count, copies, stamp, &context.warp.clock)?;
+            context.cluster.blocks[rank].shared.init_barrier(offset, count, copies, stamp, &context.warp.knowledge)?;
         }
         Ok(())
     })
@@ -55,20 +55,30 @@ fn signal(arrives: bool, space: Space, decoder: &mut Decoder) -> Decoded {
     let (address, amount) = (decoder.address()?, decoder.optional_source()?);
     ensure!(!expects || amount.is_some(), "expect_tx needs a byte count");
     effect(move |context| {
+        let mut unreleased = context.lanes;
         for lane in each_lane(context.lanes) {
             let (rank, offset) = context.locate_shared(space, address, lane)?;
+            let alike = unreleased & context.warp.registers.lanes_like(address.base, lane);
+            unreleased &= !alike;
             let amount = amount.map_or(1, |amount| context.word(amount, lane));
-            context.touch(rank)?;
-            let barrier = context.cluster.blocks[rank].shared.barrier(offset, &context.warp.clock)?;
+            if alike != 0 {
+                context.touch(rank, alike)?;
+            }
+            if rank != context.warp.rank {
+                context.signalled(rank, offset, lane)?;
+            }
+            let barrier = context.cluster.blocks[rank].shared.barrier(offset, 1 << lane, &context.warp.knowledge)?;
             state.into_iter().for_each(|state| context.warp.registers.set(state, lane, barrier.phase.into()));
             if expects {
                 barrier.expect(amount.into())?;
             }
+            if arrives && alike != 0 {
+                context.warp.knowledge.release(alike, &mut barrier.arrived);
+            }
             if arrives {
-                barrier.arrive(if expects { 1 } else { amount }, &context.warp.clock)?;
+                barrier.arrive(if expects { 1 } else { amount })?;
             }
         }
-        context.warp.tick(Role::Thread);
         Ok(())
     })
 }
@@ -82,15 +92,13 @@ fn wait(space: Space, decoder: &mut Decoder) -> Decoded {
         let (mut waiting, mut passed, mut last_offset) = (context.lanes, 0, 0);
         while waiting != 0 {
             let (lane, registers) = (waiting.trailing_zeros() as usize, &context.warp.registers);
-            let (bases, phases) = (registers.words(address.base), registers.words(phase));
-            let same =
-                |set, other| set | u32::from(bases[other] == bases[lane] && phases[other] == phases[lane]) << other;
-            let (alike, parity) = ((0..32).fold(0, same) & waiting, phases[lane] & 1);
+            let alike = waiting & registers.lanes_like(address.base, lane) & registers.lanes_like(phase, lane);
+            let parity = context.word(phase, lane) & 1;
             let (rank, offset) = context.locate_shared(space, address, lane)?;
             ensure!(rank == context.warp.rank, "a peer's mbarrier can only be signalled");
-            let barrier = context.cluster.blocks[rank].shared.barrier(offset, &context.warp.clock)?;
+            let barrier = context.cluster.blocks[rank].shared.barrier(offset, alike, &context.warp.knowledge)?;
             if barrier.phase & 1 != parity {
-                context.warp.clock.join(&barrier.released);
+                context.warp.knowledge.acquire(alike, &barrier.released);
                 passed |= alike;
             }
             (waiting, last_offset) = (waiting & !alike, offset);

@@ -59,12 +59,21 @@ pub fn load(decoder: &mut Decoder) -> Decoded {
     effect(move |context| {
         // Eight spare bytes let every element be read as a u64.
         let mut data = [0; 40];
-        for lane in each_lane(context.lanes) {
-            context.load(context.locate(space, address, lane)?, &mut data[..count * element_bytes])?;
+        let mut left = context.lanes;
+        while left != 0 {
+            let lane = left.trailing_zeros() as usize;
+            // Lanes that read the same place on the chip are checked together.
+            let alike = match space {
+                Space::Global => 1 << lane,
+                _ => left & context.warp.registers.lanes_like(address.base, lane),
+            };
+            context.load(context.locate(space, address, lane)?, alike, &mut data[..count * element_bytes])?;
             for (index, &destination) in destinations.iter().enumerate() {
                 let bytes = data[index * element_bytes..].first_chunk().expect("there are spare bytes");
-                context.warp.registers.set(destination, lane, ty.extend(u64::from_le_bytes(*bytes)));
+                let value = ty.extend(u64::from_le_bytes(*bytes));
+                each_lane(alike).for_each(|lane| context.warp.registers.set(destination, lane, value));
             }
+            left &= !alike;
         }
         Ok(())
     })
@@ -81,7 +90,7 @@ pub fn store(decoder: &mut Decoder) -> Decoded {
                 data[index * element_bytes..][..8]
                     .copy_from_slice(&context.warp.registers.get(source, lane).to_le_bytes());
             }
-            context.store(context.locate(space, address, lane)?, &data[..count * element_bytes])?;
+            context.store(context.locate(space, address, lane)?, 1 << lane, &data[..count * element_bytes])?;
         }
         Ok(())
     })
@@ -93,7 +102,8 @@ pub fn atomic(returns: bool, decoder: &mut Decoder) -> Decoded {
     decoder.ignore(&["noftz"]);
     let name = decoder.choice(&["add", "min", "max", "and", "or", "xor", "exch", "inc", "dec", "cas"])?;
     let Access { space, ty, count, element_bytes, .. } = Access::decode(decoder)?;
-    ensure!(count == 1 && (name == "add" || ty.format().is_none()), "{}", decoder.unknown());
+    decoder.since(if ty.format() == Some(Format::Bf16) { 90 } else { 0 })?;
+    ensure!(count == 1 && element_bytes > 1 && (name == "add" || ty.format().is_none()), "{}", decoder.unknown());
     let destination = returns.then(|| decoder.destination()).transpose()?;
     let (address, operand) = (decoder.address()?, decoder.source()?);
     let replacement = decoder.source_if(name == "cas")?.unwrap_or(operand);
@@ -103,11 +113,11 @@ pub fn atomic(returns: bool, decoder: &mut Decoder) -> Decoded {
             let location = context.locate(space, address, lane)?;
             ensure!(matches!(location, Location::Global(_)), "the simulator has atomics on global memory alone");
             let mut data = [0; 8];
-            context.load(location, &mut data[..element_bytes])?;
+            context.load(location, 1 << lane, &mut data[..element_bytes])?;
             let (old, registers) = (ty.extend(u64::from_le_bytes(data)), &mut context.warp.registers);
             let new = update(&name, ty, old, ty.extend(registers.get(operand, lane)), registers.get(replacement, lane));
             destination.into_iter().for_each(|destination| registers.set(destination, lane, old));
-            context.store(location, &new.to_le_bytes()[..element_bytes])?;
+            context.store(location, 1 << lane, &new.to_le_bytes()[..element_bytes])?;
         }
         Ok(())
     })

@@ -1,59 +1,12 @@
-//! The matrix instructions of one warp: `mma.sync`, `ldmatrix` and `stmatrix`.
+//! `mma.sync`, the matrix product of one warp.
 
-use super::matrix::{Accumulator, Packing, Panel, Sums, fragment, shape, whole_warp};
-use super::memory::space;
+use super::accumulator::Accumulator;
+use super::matrix::{Packing, Panel, Sums, fragment, scale_values, scales_per_row, shape, whole_warp};
 use super::{Decoded, effect};
 use crate::decoder::Decoder;
 use crate::error::{Fault, ensure};
 use crate::machine::{Context, Register};
 use crate::numbers::{Format, Type};
-use std::array::from_fn;
-
-pub fn move_matrices(loads: bool, decoder: &mut Decoder) -> Decoded {
-    decoder.since(if loads { 75 } else { 90 })?;
-    decoder.ignore(&["sync", "m8n8", "b16"]);
-    let count =
-        decoder.modifier(|name| name.strip_prefix('x')?.parse().ok().filter(|count| matches!(count, 1 | 2 | 4)));
-    let (count, space, transposed) = (count.ok_or_else(|| decoder.unknown())?, space(decoder), decoder.flag("trans"));
-    // The row and the column of one half of a lane's register.
-    let place = move |lane: usize, half: usize| match transposed {
-        true => (2 * (lane % 4) + half, lane / 4),
-        false => (lane / 4, 2 * (lane % 4) + half),
-    };
-    if loads {
-        let (registers, address) = (decoder.destination_vector(count)?, decoder.address()?);
-        return effect(move |context| {
-            whole_warp(context)?;
-            let mut rows = [[[0; 2]; 8]; 32];
-            for (lane, row) in rows[..8 * count].iter_mut().enumerate() {
-                let (rank, offset) = context.locate_shared(space, address, lane)?;
-                let (stamp, shared) = (context.now(), &mut context.cluster.blocks[rank].shared);
-                row.as_flattened_mut().copy_from_slice(shared.read(offset, 16, stamp, &context.warp.clock)?);
-            }
-            for (&register, matrix) in registers.iter().zip(rows.as_chunks::<8>().0) {
-                let element = |(row, column): (usize, usize)| u32::from(u16::from_le_bytes(matrix[row][column]));
-                let words = from_fn(|lane| element(place(lane, 0)) | element(place(lane, 1)) << 16);
-                context.warp.registers.set_words(register, context.lanes, &words);
-            }
-            Ok(())
-        });
-    }
-    let (address, registers) = (decoder.address()?, decoder.source_vector(count)?);
-    effect(move |context| {
-        whole_warp(context)?;
-        for (index, &register) in registers.iter().enumerate() {
-            let mut matrix = [[[0; 2]; 8]; 8];
-            for (lane, half) in (0..32).flat_map(|lane| [(lane, 0), (lane, 1)]) {
-                let (row, column) = place(lane, half);
-                matrix[row][column] = ((context.word(register, lane) >> (16 * half)) as u16).to_le_bytes();
-            }
-            for (row, data) in matrix.iter().enumerate() {
-                context.store(context.locate(space, address, 8 * index + row)?, data.as_flattened())?;
-            }
-        }
-        Ok(())
-    })
-}
 
 pub fn multiply(decoder: &mut Decoder) -> Decoded {
     decoder.ignore(&["sync", "row", "col"]);
@@ -64,9 +17,10 @@ pub fn multiply(decoder: &mut Decoder) -> Decoded {
         .map(|packing| if kind.is_some_and(|kind| kind.ends_with("f8f6f4")) { packing.in_bytes() } else { packing });
     let words = k / a_packing.per_word();
     let fits = n == 8 && matches!((m, words), (8, 4) | (16, 4 | 8)) && a_packing.bits == b_packing.bits;
+    let fits = fits && words * a_packing.per_word() == k && are_partners(a_type, b_type, kind);
     ensure!(fits && (m == 16 || sum_type == Type::S32) && decoder.ty()? == sum_type, "{}", decoder.unknown());
     match (kind, a_type.format()) {
-        (Some(_), _) | (_, Some(Format::E2m1)) => decoder.specific_to(120..130)?,
+        (Some(_), _) => decoder.specific_to(120..130)?,
         (_, Some(Format::E4m3 | Format::E5m2)) => decoder.since(89)?,
         (_, Some(Format::F16)) if words == 4 => decoder.since(75)?,
         _ => decoder.since(if m == 8 { 75 } else { 80 })?,
@@ -78,7 +32,7 @@ pub fn multiply(decoder: &mut Decoder) -> Decoded {
     let d = sums(decoder.destination_vector(count)?);
     let (a, b) = (decoder.source_vector(m * words / 32)?, decoder.source_vector(words / 4)?);
     let c = sums(decoder.source_vector(count)?);
-    let scales = decoder.flag("block_scale").then(|| block_scales(k, decoder)).transpose()?;
+    let scales = kind.filter(|kind| kind.contains("mx")).map(|kind| block_scales(kind, decoder)).transpose()?;
     effect(move |context| {
         whole_warp(context)?;
         let (mut a, mut b) = (fragment(context, &a, a_packing, m), fragment(context, &b, b_packing, n));
@@ -94,6 +48,18 @@ pub fn multiply(decoder: &mut Decoder) -> Decoded {
     })
 }
 
+/// Whether one instruction multiplies these two types.
+fn are_partners(a: Type, b: Type, kind: Option<&str>) -> bool {
+    let formats = [a.format(), b.format()];
+    let all_in = |allowed: &[Format]| formats.iter().all(|format| format.is_some_and(|own| allowed.contains(&own)));
+    match kind {
+        Some("kind::mxf4" | "kind::mxf4nvf4") => all_in(&[Format::E2m1]),
+        Some(_) => all_in(&[Format::E4m3, Format::E5m2, Format::E2m1]),
+        None if formats == [None; 2] => a.bits <= 8,
+        None => all_in(&[Format::F16]) || all_in(&[Format::Bf16]) || all_in(&[Format::E4m3, Format::E5m2]),
+    }
+}
+
 /// The scales of one operand of a block-scaled MMA.
 struct Scales {
     word: Register,
@@ -103,11 +69,11 @@ struct Scales {
     values: &'static [f32],
 }
 
-fn block_scales(k: usize, decoder: &mut Decoder) -> Result<[Scales; 2], Fault> {
-    let per_row = super::tcgen05_mma::scales_per_row(decoder).unwrap_or(k / 32);
-    ensure!(per_row > 0, "{}", decoder.unknown());
-    let values = if decoder.choice(&["ue8m0", "ue4m3"])? == "ue8m0" { Format::Ue8m0 } else { Format::Ue4m3 };
-    let values = Type::float(values).values();
+fn block_scales(kind: &str, decoder: &mut Decoder) -> Result<[Scales; 2], Fault> {
+    decoder.choice(&["block_scale"])?;
+    let per_row = scales_per_row(kind, decoder)?;
+    let format = if decoder.choice(&["ue8m0", "ue4m3"])? == "ue8m0" { Format::Ue8m0 } else { Format::Ue4m3 };
+    let values = scale_values(format, per_row)?;
     let mut scales =
         || Ok::<_, Fault>(Scales { word: decoder.source()?, selectors: decoder.source_vector(2)?, per_row, values });
     Ok([scales()?, scales()?])
@@ -121,8 +87,10 @@ impl Scales {
             byte < 4 && byte.is_multiple_of(self.per_row) && thread < 32 / panel.width,
             "the scale selectors {{{byte}, {thread}}} are out of range"
         );
-        let (words, block) = (context.warp.registers.words(self.word), panel.depth() / self.per_row);
-        panel.scale(|x, k| self.values[usize::from(words[supplier(x, thread)].to_le_bytes()[byte + k / block])]);
+        let words = context.warp.registers.words(self.word);
+        panel.scale(self.per_row, |x, block| {
+            self.values[usize::from(words[supplier(x, thread)].to_le_bytes()[byte + block])]
+        });
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The meaning of each instruction. A function reads the modifiers and operands once, and returns the action to run.
 
+mod accumulator;
 mod barrier;
 mod bits;
 mod compare;
@@ -8,6 +9,7 @@ mod convert;
 mod copy;
 mod float;
 mod integer;
+mod ldmatrix;
 mod matrix;
 mod mbarrier;
 mod memory;
@@ -19,7 +21,7 @@ mod wgmma;
 use crate::decoder::Decoder;
 use crate::error::Fault;
 use crate::kernel::Action;
-use crate::machine::{Context, Flow, Register, each_lane};
+use crate::machine::{ALL_LANES, Context, Flow, Register, each_lane};
 
 type Decoded = Result<Action, Fault>;
 
@@ -60,7 +62,9 @@ pub fn decode(name: &str, decoder: &mut Decoder) -> Decoded {
         "bar" | "barrier" => barrier::barrier(name == "bar", decoder),
         "fence" | "membar" => barrier::fence(decoder),
         "mbarrier" => mbarrier::mbarrier(decoder),
-        "ldmatrix" | "stmatrix" => mma::move_matrices(name == "ldmatrix", decoder),
+        "ldmatrix" => ldmatrix::load(decoder),
+        "stmatrix" => ldmatrix::store(decoder),
+        "movmatrix" => ldmatrix::transpose(decoder),
         "mma" => mma::multiply(decoder),
         "wgmma" => wgmma::wgmma(decoder),
         "tcgen05" => tcgen05::tcgen05(decoder),
@@ -94,9 +98,15 @@ fn lanewise_on<const N: usize>(
 ) -> Decoded {
     effect(move |context| {
         let registers = &mut context.warp.registers;
+        if context.lanes != ALL_LANES {
+            for lane in each_lane(context.lanes) {
+                registers.set(destination, lane, compute(sources.map(|source| registers.get(source, lane))));
+            }
+            return Ok(());
+        }
         let (inputs, mut values) = (sources.map(|source| registers.values(source)), [0; 32]);
-        for lane in each_lane(context.lanes) {
-            values[lane] = compute(column(inputs.each_ref(), lane));
+        for (lane, value) in values.iter_mut().enumerate() {
+            *value = compute(column(inputs.each_ref(), lane));
         }
         registers.set_values(destination, context.lanes, &values);
         Ok(())
@@ -108,7 +118,15 @@ fn wordwise<const N: usize>(
     decoder: &mut Decoder,
     compute: impl Fn([u32; N]) -> u32 + Send + Sync + 'static,
 ) -> Decoded {
-    let (destination, sources) = (decoder.destination()?, decoder.sources::<N>()?);
+    let destination = decoder.destination()?;
+    wordwise_on(destination, decoder.sources()?, compute)
+}
+
+fn wordwise_on<const N: usize>(
+    destination: Register,
+    sources: [Register; N],
+    compute: impl Fn([u32; N]) -> u32 + Send + Sync + 'static,
+) -> Decoded {
     effect(move |context| {
         let registers = &mut context.warp.registers;
         let (inputs, mut words) = (sources.map(|source| registers.words(source)), [0; 32]);

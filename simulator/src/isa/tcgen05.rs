@@ -6,7 +6,9 @@ use super::{Decoded, effect, flow};
 use crate::decoder::Decoder;
 use crate::error::{Fault, ensure};
 use crate::kernel::RegisterUse;
-use crate::machine::{Address, Context, Flow, Place, RUN, Role, Signal, Space, Stamp, Wait, each_lane};
+use crate::machine::{
+    ALL_LANES, Address, Clock, Context, Flow, Landing, Place, RUN, Role, Run, Signal, Space, Stamp, Wait, each_lane,
+};
 use std::array::from_fn;
 
 pub fn tcgen05(decoder: &mut Decoder) -> Decoded {
@@ -16,29 +18,39 @@ pub fn tcgen05(decoder: &mut Decoder) -> Decoded {
     match name {
         "alloc" => allocate(decoder),
         "relinquish_alloc_permit" => effect(|context| {
-            context.block().tensor_memory.get_or_insert_default().relinquished = true;
+            context.tensor_memory().0.relinquished = true;
             Ok(())
         }),
         "dealloc" => {
             let [address, columns] = decoder.sources()?;
             effect(move |context| {
-                let (start, stamp) = (context.uniform(address)? as u32 as usize, context.now());
+                let (start, stamp) = (context.uniform(address)? as u32 as usize, context.now(ALL_LANES));
                 let columns = start..start + context.uniform(columns)? as u32 as usize;
-                let memory = context.cluster.blocks[context.warp.rank].tensor_memory.get_or_insert_default();
-                memory.free(columns, stamp, &context.warp.clock)
+                let (memory, knowledge) = context.tensor_memory();
+                memory.free(columns, stamp, knowledge)
             })
         }
         "ld" | "st" => transfer(name == "ld", decoder),
         "wait::ld" | "wait::st" => {
             let role = if name == "wait::ld" { Role::TensorLoad } else { Role::TensorStore };
             effect(move |context| {
-                context.warp.tick(role);
+                context.warp.knowledge.tick(role);
+                if !context.launch.gpu.strict {
+                    context.warp.knowledge.fence_before_thread_sync(context.lanes);
+                }
                 Ok(())
             })
         }
-        "fence::before_thread_sync" | "fence::after_thread_sync" => effect(|_| Ok(())),
+        "fence::before_thread_sync" => effect(|context| {
+            context.warp.knowledge.fence_before_thread_sync(context.lanes);
+            Ok(())
+        }),
+        "fence::after_thread_sync" => effect(|context| {
+            context.warp.knowledge.fence_after_thread_sync(context.lanes);
+            Ok(())
+        }),
         "commit" => commit(decoder),
-        "cp" => copy_scales(decoder),
+        "cp" => copy(decoder),
         "mma" => super::tcgen05_mma::multiply(decoder),
         _ => Err(decoder.unknown()),
     }
@@ -48,10 +60,12 @@ fn allocate(decoder: &mut Decoder) -> Decoded {
     let (space, slot, columns) = (space(decoder), decoder.address()?, decoder.source()?);
     flow(move |context| {
         let columns = context.uniform(columns)? as usize;
-        let Some(start) = context.block().tensor_memory.get_or_insert_default().allocate(columns)? else {
+        let Some(start) = context.tensor_memory().0.allocate(columns)? else {
             return Ok(Flow::Blocked(Wait::TensorMemory));
         };
-        context.store(context.locate(space, slot, context.first_lane())?, &(start as u32).to_le_bytes())?;
+        context.store(context.locate(space, slot, context.first_lane())?, ALL_LANES, &(start as u32).to_le_bytes())?;
+        // Each lane may read the address at once.
+        context.warp.knowledge.meet(context.lanes);
         Ok(Flow::Next)
     })
 }
@@ -61,9 +75,9 @@ pub fn place(context: &Context, address: Address, lane: usize) -> Place {
 }
 
 /// The stamp of the next MMA or copy. Those of one warp run in order.
-pub fn next_operation(context: &mut Context) -> Stamp {
+pub fn next_operation(context: &mut Context, lane: usize) -> Stamp {
     context.warp.tensor_operations += 1;
-    context.stamp(Role::Matrix, context.warp.tensor_operations)
+    context.stamp(Role::Matrix, context.warp.tensor_operations, 1 << lane)
 }
 
 /// The lane and the column, from the address, of a thread's register.
@@ -102,32 +116,57 @@ fn transfer(loads: bool, decoder: &mut Decoder) -> Decoded {
     if loads {
         decoder.traits.register_use = RegisterUse::Asynchronous;
     }
-    // The register and the thread for each lane of each run that the instruction touches.
-    let mut runs = std::collections::BTreeMap::<_, [(usize, usize); RUN]>::new();
-    for (register, thread) in (0..count).flat_map(|register| (0..32).map(move |thread| (register, thread))) {
+    let strips = strips(count, |thread, register| {
         let (lane, column) = layout(thread, register);
-        runs.entry((lane / RUN * RUN, column + second_half * (thread / 16))).or_default()[lane % RUN] =
-            (register, thread);
-    }
+        (lane, column + second_half * (thread / 16))
+    });
     effect(move |context| {
         let start = own_lanes(context, address, lanes)?;
-        let stamp = context.stamp(role, context.warp.clock.time_of(context.warp.agent(role)) + 1);
-        let warp = &mut *context.warp;
-        let memory = context.cluster.blocks[warp.rank].tensor_memory.get_or_insert_default();
-        for (&(lane, column), holders) in &runs {
-            let place = start.offset(lane, column);
+        let stamp = context.stamp(role, context.warp.knowledge.time(role) + 1, ALL_LANES);
+        let mut words: Vec<[u32; 32]> =
+            registers.iter().map(|&register| *context.warp.registers.words(register)).collect();
+        let ((memory, knowledge), flat) = (context.tensor_memory(), words.as_flattened_mut());
+        for Strip { lane, column, holders } in &strips {
+            let (place, columns, holders) =
+                (start.offset(*lane, *column), holders.len(), holders.as_flattened().iter());
             if loads {
-                for (&(register, thread), &word) in holders.iter().zip(memory.read(place, stamp, &warp.clock)?) {
-                    warp.registers.set(registers[register], thread, word.into());
-                }
+                let cells = memory.read(place, columns, stamp, knowledge)?.as_flattened();
+                holders.zip(cells).for_each(|(&holder, &word)| flat[holder as usize] = word);
             } else {
-                let words = holders.map(|(register, thread)| warp.registers.words(registers[register])[thread]);
-                *memory.write(place, stamp, &warp.clock)? = words;
+                let cells = memory.write(place, columns, stamp, knowledge)?.as_flattened_mut();
+                holders.zip(cells).for_each(|(&holder, word)| *word = flat[holder as usize]);
             }
         }
-        warp.registers.claim(if loads { &registers } else { &[] }, stamp, true);
+        if loads {
+            let own = &mut context.warp.registers;
+            registers.iter().zip(&words).for_each(|(&register, words)| own.set_words(register, ALL_LANES, words));
+            own.claim(&registers, stamp, true);
+        }
         Ok(())
     })
+}
+
+/// A run of lanes in neighbouring columns, and for each word `32 * register + thread` of its holder.
+struct Strip {
+    lane: usize,
+    column: usize,
+    holders: Vec<Run>,
+}
+
+fn strips(registers: usize, place: impl Fn(usize, usize) -> (usize, usize)) -> Vec<Strip> {
+    let mut runs = std::collections::BTreeMap::<_, Run>::new();
+    for holder in 0..32 * registers {
+        let (lane, column) = place(holder % 32, holder / 32);
+        runs.entry((lane / RUN * RUN, column)).or_default()[lane % RUN] = holder as u32;
+    }
+    let mut strips = Vec::<Strip>::new();
+    for ((lane, column), holders) in runs {
+        match strips.last_mut() {
+            Some(last) if (last.lane, last.column + last.holders.len()) == (lane, column) => last.holders.push(holders),
+            _ => strips.push(Strip { lane, column, holders: vec![holders] }),
+        }
+    }
+    strips
 }
 
 /// The start of an access, which must lie in the warp's own quarter of the lanes.
@@ -153,44 +192,49 @@ fn commit(decoder: &mut Decoder) -> Decoded {
             // The low half of a generic address is the shared one, and other compilers rely on that.
             let (rank, barrier) = context.locate_shared(Space::Cluster, address, lane)?;
             let (stamp, mut clock) =
-                (context.stamp(Role::Matrix, context.warp.tensor_operations), context.warp.clock.clone());
-            clock.advance(stamp.agent, stamp.time);
-            for rank in each_lane(receivers.map_or(1 << rank, |mask| context.word(mask, lane) & 0xffff)) {
-                let block =
-                    context.cluster.blocks.get_mut(rank).ok_or("the multicast mask does not fit the cluster")?;
-                block.shared.barrier(barrier, &clock)?;
-                context.touch(rank)?;
-                context.cluster.signals.push(Signal { stamp, rank, barrier, clock: clock.clone(), pieces: None });
+                (context.stamp(Role::Matrix, context.warp.tensor_operations, 1 << lane), Clock::default());
+            let ranks = receivers.map_or(1 << rank, |mask| context.word(mask, lane) & 0xffff);
+            ensure!(ranks >> context.cluster.blocks.len() == 0, "the multicast mask does not fit the cluster");
+            each_lane(ranks).try_for_each(|rank| context.touch(rank, 1 << lane))?;
+            context.warp.knowledge.fence_before_thread_sync(1 << lane);
+            context.warp.knowledge.release(1 << lane, &mut clock);
+            clock.seen.add(stamp.agent, ALL_LANES, stamp.time);
+            for rank in each_lane(ranks) {
+                let (copies, landing) = (context.signalled(rank, barrier, lane)?, Landing::Arrival(clock.clone()));
+                context.cluster.signals.push(Signal { stamp, rank, barrier, copies, landing });
             }
         }
-        context.warp.tick(Role::Thread);
         Ok(())
     })
 }
 
-/// `tcgen05.cp.32x128b.warpx4`: 32 rows of 16 bytes, to each quarter of the lanes.
-fn copy_scales(decoder: &mut Decoder) -> Decoded {
-    decoder.choice(&["32x128b"])?;
-    decoder.choice(&["warpx4"])?;
+/// `tcgen05.cp`: rows of 16 or 32 bytes, each to one, two or four lanes.
+fn copy(decoder: &mut Decoder) -> Decoded {
+    let shape = decoder.choice(&["128x256b", "128x128b", "64x128b", "32x128b"])?;
+    let row_of: fn(usize) -> usize = match (shape, decoder.one_of(&["warpx2::02_13", "warpx2::01_23", "warpx4"])) {
+        ("128x256b" | "128x128b", None) => |lane| lane,
+        ("64x128b", Some("warpx2::02_13")) => |lane| lane % 64,
+        ("64x128b", Some("warpx2::01_23")) => |lane| lane / 64 * 32 + lane % 32,
+        ("32x128b", Some("warpx4")) => |lane| lane % 32,
+        _ => return Err(decoder.unknown()),
+    };
+    let (rows, pieces_per_row) = (row_of(127) + 1, if shape == "128x256b" { 2 } else { 1 });
     let (address, descriptor) = (decoder.address()?, decoder.source()?);
     effect(move |context| {
         for lane in each_lane(context.lanes) {
-            let (start, stamp) = (place(context, address, lane), next_operation(context));
+            let (start, stamp) = (place(context, address, lane), next_operation(context, lane));
             let descriptor = Descriptor::decode(context.warp.registers.get(descriptor, lane), 1)?;
-            let (block, clock) = (&mut context.cluster.blocks[context.warp.rank], &context.warp.clock);
-            let mut rows = [[[0; 4]; 4]; 32];
-            for (index, row) in (0..).zip(&mut rows) {
-                row.as_flattened_mut().copy_from_slice(block.shared.read(
-                    descriptor.k_major(index, 0),
-                    16,
-                    stamp,
-                    clock,
-                )?);
-            }
-            let memory = block.tensor_memory.get_or_insert_default();
-            for (first, column) in (0..128).step_by(RUN).flat_map(|first| (0..4).map(move |column| (first, column))) {
-                let words = from_fn(|lane| u32::from_le_bytes(rows[(first + lane) % 32][column]));
-                *memory.write(start.offset(first, column), stamp, clock)? = words;
+            let offset = |piece: usize| descriptor.k_major((piece % rows) as u32, (piece / rows * 16) as u32);
+            let offsets: Vec<u32> = (0..rows * pieces_per_row).map(offset).collect();
+            let (shared, knowledge) = context.shared(context.warp.rank);
+            let pieces: Vec<[u8; 16]> = shared.read_pieces(&offsets, stamp, knowledge)?.copied().collect();
+            let word = |lane, column: usize| pieces[column / 4 * rows + row_of(lane)].as_chunks().0[column % 4];
+            let (memory, knowledge) = context.tensor_memory();
+            for first in (0..128).step_by(RUN) {
+                let runs = memory.write(start.offset(first, 0), 4 * pieces_per_row, stamp, knowledge)?;
+                for (column, run) in runs.iter_mut().enumerate() {
+                    *run = from_fn(|lane| u32::from_le_bytes(word(first + lane, column)));
+                }
             }
         }
         Ok(())

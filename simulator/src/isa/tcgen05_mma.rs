@@ -1,12 +1,13 @@
 //! `tcgen05.mma` of one block. The product is computed at once, but is off limits until a commit covers it.
 
-use super::matrix::{Accumulator, Descriptor, Packing, Panel, SharedOperand};
+use super::accumulator::Accumulator;
+use super::matrix::{Descriptor, Packing, Panel, SharedOperand, scale_values, scales_per_row};
 use super::tcgen05::{next_operation, place};
 use super::{Decoded, effect};
 use crate::decoder::Decoder;
 use crate::error::{Fault, ensure};
 use crate::kernel::Predicate;
-use crate::machine::{Address, Clock, Context, Place, RUN, Register, Stamp, TensorMemory, each_lane};
+use crate::machine::{Address, Context, Knowledge, Place, RUN, Register, Stamp, TensorMemory, each_lane};
 use crate::numbers::{Format, Type};
 use crate::ptx::Operand;
 
@@ -35,26 +36,18 @@ struct Product {
     accumulates: Predicate,
 }
 
-pub fn scales_per_row(decoder: &mut Decoder) -> Option<usize> {
-    decoder.modifier(|name| match name {
-        "scale_vec::1X" => Some(1),
-        "scale_vec::2X" => Some(2),
-        "scale_vec::4X" | "block16" => Some(4),
-        _ => None,
-    })
-}
-
 pub fn multiply(decoder: &mut Decoder) -> Decoded {
     let kind = decoder.modifier(|name| match name.strip_prefix("kind::")? {
-        "f16" => Some(Kind::Half),
-        "f8f6f4" => Some(Kind::Byte),
-        "i8" => Some(Kind::Integer),
-        "mxf8f6f4" => Some(Kind::ScaledByte),
-        "mxf4" | "mxf4nvf4" => Some(Kind::ScaledNibble),
+        "f16" => Some((name, Kind::Half)),
+        "f8f6f4" => Some((name, Kind::Byte)),
+        "i8" => Some((name, Kind::Integer)),
+        "mxf8f6f4" => Some((name, Kind::ScaledByte)),
+        "mxf4" | "mxf4nvf4" => Some((name, Kind::ScaledNibble)),
         _ => None,
     });
-    let (kind, architecture) = (kind.ok_or_else(|| decoder.unknown())?, decoder.architecture);
+    let ((name, kind), architecture) = (kind.ok_or_else(|| decoder.unknown())?, decoder.architecture);
     decoder.available(kind != Kind::Integer || (architecture.suffix == Some('a') && architecture.capability != 103))?;
+    decoder.available(architecture.suffix == Some('a') || !decoder.mentions("scale_vec"))?;
     let sums = decoder.address()?;
     let a = match decoder.peek() {
         Some(Operand::Address { .. }) => Left::Tensor(decoder.address()?),
@@ -63,8 +56,8 @@ pub fn multiply(decoder: &mut Decoder) -> Decoded {
     let [b, instruction] = decoder.sources()?;
     let mut scales = None;
     if matches!(kind, Kind::ScaledByte | Kind::ScaledNibble) {
-        decoder.ignore(&["block_scale", "block32"]);
-        let per_row = scales_per_row(decoder).unwrap_or(if kind == Kind::ScaledByte { 1 } else { 2 });
+        decoder.choice(&["block_scale"])?;
+        let per_row = scales_per_row(name, decoder)?;
         scales = Some(([decoder.address()?, decoder.address()?], per_row));
     } else if let Some(Operand::List(masks)) = decoder.peek() {
         ensure!(masks.iter().all(|mask| matches!(mask, Operand::Number(0))), "disabled output lanes are not modelled");
@@ -129,23 +122,23 @@ impl Product {
         let bits = context.word(self.instruction, lane);
         let described = Description::decode(bits, self.kind);
         let described = described.map_err(|reason| format!("bad instruction descriptor {bits:#010x}: {reason}"))?;
-        let ([m, n], stamp) = (described.extents, next_operation(context));
+        let ([m, n], stamp) = (described.extents, next_operation(context, lane));
         let mut from_shared = |side: usize, descriptor| {
             let descriptor = Descriptor::decode(context.warp.registers.get(descriptor, lane), 1)?;
             let (packing, transposed) = (described.packings[side], described.transposed[side]);
             let operand = SharedOperand { descriptor, packing, transposed, first: 0, width: described.extents[side] };
-            operand.read(&mut context.cluster.blocks[context.warp.rank].shared, stamp, &context.warp.clock)
+            operand.read(context, stamp)
         };
         let mut b = from_shared(1, self.b)?;
         let mut a = match self.a {
             Left::Shared(descriptor) => from_shared(0, descriptor)?,
             Left::Tensor(address) => {
                 ensure!(!described.transposed[0], "an operand in tensor memory cannot be transposed");
-                Tile::at(context, address, lane, stamp).operand(m, described.packings[0])?
+                described.packings[0].unpack(&Tile::at(context, address, lane, stamp).read(m, 8)?, m)
             }
         };
         if described.negated {
-            a.scale(|_, _| -1.0);
+            a.negate();
         }
         if let Some((addresses, per_row)) = self.scales {
             for (side, panel) in [&mut a, &mut b].into_iter().enumerate() {
@@ -156,7 +149,8 @@ impl Product {
         let accumulates = context.warp.registers.lanes_where(self.accumulates) >> lane & 1 == 1;
         let mut tile = Tile::at(context, self.sums, lane, stamp);
         let mut sums = if accumulates { tile.read(m, n)? } else { vec![0; m * n] };
-        described.accumulator.add_product(&a, &b, &mut sums);
+        // Tensor memory keeps columns together, so this is the transposed product.
+        described.accumulator.add_product(&b, &a, &mut sums);
         tile.write(m, n, &sums)
     }
 }
@@ -166,60 +160,47 @@ struct Tile<'a> {
     memory: &'a mut TensorMemory,
     start: Place,
     stamp: Stamp,
-    clock: &'a Clock,
+    knowledge: &'a Knowledge,
 }
 
 impl<'a> Tile<'a> {
     fn at(context: &'a mut Context, address: Address, lane: usize, stamp: Stamp) -> Tile<'a> {
-        let start = place(context, address, lane);
-        let memory = context.cluster.blocks[context.warp.rank].tensor_memory.get_or_insert_default();
-        Tile { memory, start, stamp, clock: &context.warp.clock }
+        let (start, (memory, knowledge)) = (place(context, address, lane), context.tensor_memory());
+        Tile { memory, start, stamp, knowledge }
     }
 
-    /// The place of each run, and the row-major index of its first word. 64 rows take half of each quarter.
-    fn runs(&self, rows: usize, columns: usize) -> impl Iterator<Item = (Place, usize)> + use<> {
-        let (start, spread) = (self.start, if rows == 64 { 2 } else { 1 });
-        let run = move |row, column| (start.offset(row * spread, column), row * columns + column);
-        (0..rows).step_by(RUN).flat_map(move |row| (0..columns).map(move |column| run(row, column)))
+    /// Where the run of that number starts. 64 rows take half of each quarter.
+    fn place(&self, rows: usize, run: usize) -> Place {
+        self.start.offset(run * RUN * if rows == 64 { 2 } else { 1 }, 0)
     }
 
+    /// Gives one column after another.
     fn read(&mut self, rows: usize, columns: usize) -> Result<Vec<u32>, Fault> {
-        let mut words = vec![0; rows * columns];
-        for (place, first) in self.runs(rows, columns) {
-            let run = self.memory.read(place, self.stamp, self.clock)?;
-            run.iter().enumerate().for_each(|(lane, &word)| words[first + lane * columns] = word);
+        let (runs, mut words) = (rows / RUN, vec![[0; RUN]; rows / RUN * columns]);
+        for run in 0..runs {
+            let cells = self.memory.read(self.place(rows, run), columns, self.stamp, self.knowledge)?;
+            words.chunks_exact_mut(runs).zip(cells).for_each(|(column, cell)| column[run] = *cell);
         }
-        Ok(words)
+        Ok(words.into_flattened())
     }
 
     fn write(&mut self, rows: usize, columns: usize, words: &[u32]) -> Result<(), Fault> {
-        for (place, first) in self.runs(rows, columns) {
-            *self.memory.write(place, self.stamp, self.clock)? =
-                std::array::from_fn(|lane| words[first + lane * columns]);
+        for run in 0..rows / RUN {
+            let cells = self.memory.write(self.place(rows, run), columns, self.stamp, self.knowledge)?;
+            words.as_chunks().0.chunks_exact(rows / RUN).zip(cells).for_each(|(column, cell)| *cell = column[run]);
         }
         Ok(())
-    }
-
-    fn operand(mut self, rows: usize, packing: Packing) -> Result<Panel, Fault> {
-        let mut panel = Panel::new(rows, 8 * packing.per_word());
-        for (index, word) in self.read(rows, 8)?.into_iter().enumerate() {
-            packing.unpack(word, &mut panel, index % 8 * packing.per_word() * rows + index / 8, rows);
-        }
-        Ok(panel)
     }
 
     /// Row `x` has its scales in lane `x % 32` and column `x / 32`, and each quarter of the lanes has a copy.
     fn apply_scales(mut self, panel: &mut Panel, byte: usize, per_row: usize, format: Format) -> Result<(), Fault> {
         ensure!(byte.is_multiple_of(per_row), "{per_row} scales of a row cannot start at byte {byte}");
-        let (columns, block, values) =
-            (panel.width.div_ceil(32), panel.depth() / per_row, Type::float(format).values());
-        let words = self.read(128, columns)?;
-        let first = &words[..32 * columns];
+        let (values, words) = (scale_values(format, per_row)?, self.read(128, panel.width.div_ceil(32))?);
         ensure!(
-            words.chunks(first.len()).all(|quarter| quarter == first),
+            words.chunks(128).all(|column| column[32..] == column[..96]),
             "the quarters of tensor memory hold different scales"
         );
-        panel.scale(|x, k| values[usize::from(first[x % 32 * columns + x / 32].to_le_bytes()[byte + k / block])]);
+        panel.scale(per_row, |x, block| values[usize::from(words[x / 32 * 128 + x % 32].to_le_bytes()[byte + block])]);
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! `wgmma`. Each warp computes its 16 rows at once, but they and the operands stay off limits until a wait covers them.
 
-use super::matrix::{Accumulator, Descriptor, Packing, SharedOperand, Sums, fragment, shape, whole_warp};
+use super::accumulator::Accumulator;
+use super::matrix::{Descriptor, Packing, SharedOperand, Sums, fragment, shape, whole_warp};
 use super::{Decoded, effect, flow};
 use crate::decoder::Decoder;
 use crate::error::{Fault, ensure};
@@ -41,7 +42,7 @@ fn wait(context: &mut Context, pending: u32) -> Result<Flow, Fault> {
         return Ok(Flow::Blocked(Wait::Warpgroup));
     }
     let first = context.warp.index_in_cluster - warp % 4;
-    (first..first + 4).for_each(|warp| context.warp.clock.advance(Agent::of_warp(warp, Role::Matrix), completed));
+    (first..first + 4).for_each(|warp| context.warp.knowledge.learn(Agent::of_warp(warp, Role::Matrix), completed));
     Ok(Flow::Next)
 }
 
@@ -91,12 +92,12 @@ impl Product {
         let a_fragment = if self.a.registers.len() == 4 { &self.a.registers[..] } else { &[] };
         self.check_registers(context, a_fragment, accumulates)?;
         let (rank, warp) = (context.warp.rank, context.warp.index);
-        let stamp = context.stamp(Role::Matrix, context.cluster.blocks[rank].matrix_groups[warp] + 1);
+        let stamp = context.stamp(Role::Matrix, context.cluster.blocks[rank].matrix_groups[warp] + 1, context.lanes);
         let from_shared = |context: &mut Context, factor: &Factor, first, width| {
             let descriptor = Descriptor::decode(context.uniform(factor.registers[0])?, 0)?;
             let operand =
                 SharedOperand { descriptor, packing: factor.packing, transposed: factor.transposed, first, width };
-            operand.read(&mut context.cluster.blocks[rank].shared, stamp, &context.warp.clock)
+            operand.read(context, stamp)
         };
         let mut a = match a_fragment {
             [] => from_shared(context, &self.a, 16 * (warp % 4), 16)?,
@@ -104,7 +105,7 @@ impl Product {
         };
         let b = from_shared(context, &self.b, 0, self.sums.columns)?;
         if self.negated {
-            a.scale(|_, _| -1.0);
+            a.negate();
         }
         let mut sums = if accumulates { self.sums.gather(context) } else { vec![0; 16 * self.sums.columns] };
         self.sums.accumulator.add_product(&a, &b, &mut sums);
@@ -116,12 +117,16 @@ impl Product {
 
     fn check_registers(&self, context: &Context, a_fragment: &[Register], accumulates: bool) -> Result<(), Fault> {
         let registers = &context.warp.registers;
-        registers.check_settled(a_fragment, false, &context.warp.clock)?;
+        registers.check_settled(a_fragment, false, context.lanes, &context.warp.knowledge)?;
         ensure!(registers.fences > 0, "no wgmma.fence comes before the first wgmma");
         let mut read = a_fragment.iter().chain(self.sums.registers.iter().filter(|_| accumulates));
         ensure!(
             !read.any(|&register| registers.written_since_fence(register)),
             "a register that this wgmma reads was written after the last wgmma.fence"
+        );
+        ensure!(
+            !self.sums.registers.iter().any(|&register| registers.read_since_fence(register)),
+            "a register that this wgmma writes was read after the last wgmma.fence"
         );
         Ok(())
     }

@@ -1,6 +1,8 @@
 //! What the warps of a block, and the blocks of a cluster, have in common.
 
 use super::clock::{Clock, Stamp};
+use super::knowledge::Knowledge;
+use super::registers::ALL_LANES;
 use super::shared::SharedMemory;
 use super::tensor_memory::TensorMemory;
 use crate::error::{Fault, ensure};
@@ -60,19 +62,19 @@ impl Block {
     /// Notes an event that the block must outlive.
     pub fn must_outlive(&mut self, stamp: Stamp) -> Result<(), Fault> {
         ensure!(self.live_warps > 0, "block {:?} has exited, but {stamp} still touches its shared memory", self.id);
-        self.obligations.retain(|old| old.agent != stamp.agent);
+        self.obligations.retain(|old| (old.agent, old.lanes) != (stamp.agent, stamp.lanes));
         self.obligations.push(stamp);
         Ok(())
     }
 
-    pub fn retire_warp(&mut self, clock: &Clock) -> Result<(), Fault> {
+    pub fn retire_warp(&mut self, knowledge: &mut Knowledge) -> Result<(), Fault> {
         self.live_warps -= 1;
-        self.last_seen.join(clock);
+        knowledge.release(ALL_LANES, &mut self.last_seen);
         (0..self.named_barriers.len()).for_each(|id| self.settle_barrier(id));
         if self.live_warps > 0 {
             return Ok(());
         }
-        if let Some(stamp) = self.obligations.iter().find(|stamp| !self.last_seen.has_seen(**stamp)) {
+        if let Some(stamp) = self.obligations.iter().find(|stamp| !self.last_seen.seen.contain(**stamp)) {
             return Err(format!("the block exits while {stamp} may still touch its shared memory"));
         }
         let leaks = self.tensor_memory.as_ref().is_some_and(|memory| memory.is_in_use());

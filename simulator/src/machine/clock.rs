@@ -5,6 +5,7 @@
 //! Waiting for asynchronous work is the only way to learn its time, so an access that skips the wait is unordered
 //! however the warps happen to interleave.
 
+use super::registers::{ALL_LANES, Lanes};
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,10 +38,12 @@ impl Agent {
 pub const UNFINISHED: u32 = u32::MAX;
 
 /// One event.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stamp {
     pub agent: Agent,
     pub time: u32,
+    /// The lanes that take part.
+    pub lanes: Lanes,
     pub line: u32,
     /// The issuing block's rank in its cluster.
     pub rank: u8,
@@ -58,50 +61,77 @@ impl fmt::Display for Stamp {
             Role::TensorStore => "tcgen05.st",
             Role::BulkLoad => "TMA load",
         };
-        write!(formatter, "the {what} at line {} (warp {}, cluster rank {})", self.line, self.warp, self.rank)
+        let Stamp { line, warp, lanes, rank, .. } = self;
+        write!(formatter, "the {what} at line {line} (warp {warp}, lanes {lanes:#010x}, cluster rank {rank})")
     }
 }
 
-#[derive(Clone, Default)]
+/// How far one agent's events are known: those of every lane up to `all`, and those of `lanes` up to `ahead`.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Known {
+    all: u32,
+    lanes: Lanes,
+    ahead: u32,
+}
+
+impl Known {
+    #[inline]
+    fn covers(self, stamp: Stamp) -> bool {
+        stamp.time <= self.all || (stamp.time <= self.ahead && stamp.lanes & !self.lanes == 0)
+    }
+
+    /// Two sets of lanes that are ahead by different amounts become one, which may hide a race but invents none.
+    #[inline]
+    fn join(self, other: Known) -> Known {
+        let (later, earlier) = if self.ahead >= other.ahead { (self, other) } else { (other, self) };
+        let (all, lanes) = (self.all.max(other.all), self.lanes | other.lanes);
+        let (all, lanes) = match earlier.ahead > all {
+            true if lanes == ALL_LANES => (earlier.ahead, later.lanes),
+            true => (all, lanes),
+            false => (all, later.lanes),
+        };
+        if later.ahead > all { Known { all, lanes, ahead: later.ahead } } else { Known { all, lanes: 0, ahead: 0 } }
+    }
+}
+
+/// A set of events, closed under what precedes them.
+#[derive(Clone, Default, PartialEq)]
+pub struct Events(Vec<Known>);
+
+impl Events {
+    #[inline]
+    pub fn contain(&self, stamp: Stamp) -> bool {
+        self.0.get(stamp.agent.index as usize).copied().unwrap_or_default().covers(stamp)
+    }
+
+    pub fn add(&mut self, agent: Agent, lanes: Lanes, time: u32) {
+        let index = agent.index as usize;
+        let known = match lanes {
+            ALL_LANES => Known { all: time, ..Known::default() },
+            _ => Known { all: 0, lanes, ahead: time },
+        };
+        self.0.resize(self.0.len().max(index + 1), Known::default());
+        self.0[index] = self.0[index].join(known);
+    }
+
+    pub fn join(&mut self, other: &Events) {
+        self.0.resize(self.0.len().max(other.0.len()), Known::default());
+        let differing = self.0.iter_mut().zip(&other.0).filter(|(own, other)| *own != *other);
+        differing.for_each(|(own, &other)| *own = own.join(other));
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
 pub struct Clock {
-    /// Each agent's latest time that precedes this point.
-    seen: Vec<u32>,
+    /// What precedes this point.
+    pub seen: Events,
     /// The same, with a proxy fence in between.
-    fenced: Vec<u32>,
+    pub fenced: Events,
 }
 
 impl Clock {
-    #[inline]
-    pub fn time_of(&self, agent: Agent) -> u32 {
-        self.seen.get(agent.index as usize).copied().unwrap_or(0)
-    }
-
-    #[inline]
-    pub fn has_seen(&self, stamp: Stamp) -> bool {
-        self.time_of(stamp.agent) >= stamp.time
-    }
-
-    pub fn has_fenced(&self, stamp: Stamp) -> bool {
-        self.fenced.get(stamp.agent.index as usize).is_some_and(|&time| time >= stamp.time)
-    }
-
-    pub fn advance(&mut self, agent: Agent, time: u32) {
-        let index = agent.index as usize;
-        self.seen.resize(self.seen.len().max(index + 1), 0);
-        self.seen[index] = self.seen[index].max(time);
-    }
-
     pub fn join(&mut self, other: &Clock) {
-        raise(&mut self.seen, &other.seen);
-        raise(&mut self.fenced, &other.fenced);
+        self.seen.join(&other.seen);
+        self.fenced.join(&other.fenced);
     }
-
-    pub fn fence(&mut self) {
-        raise(&mut self.fenced, &self.seen);
-    }
-}
-
-fn raise(times: &mut Vec<u32>, others: &[u32]) {
-    times.resize(times.len().max(others.len()), 0);
-    times.iter_mut().zip(others).for_each(|(time, &other)| *time = other.max(*time));
 }

@@ -1,12 +1,16 @@
 //! What an instruction sees when it runs.
 
 use super::block::{Block, ClusterBarrier};
-use super::clock::{Clock, Role, Stamp};
+use super::clock::{Agent, Clock, Role, Stamp};
+use super::knowledge::Knowledge;
 use super::launch::Launch;
-use super::registers::{Address, Lanes, Register, each_lane};
-use super::shared::RANK_SHIFT;
-use super::warp::Warp;
+use super::registers::{Address, Lanes, Register};
+use super::shared::{RANK_SHIFT, SharedMemory};
+use super::tensor_memory::TensorMemory;
+use super::warp::{PendingRow, Warp};
 use crate::error::{Fault, ensure};
+use crate::memory::GlobalMemory;
+use std::ops::Range;
 
 /// Where the shared and parameter spaces lie among generic addresses.
 pub const SHARED_WINDOW: u64 = 1 << 36;
@@ -43,10 +47,16 @@ pub struct Signal {
     pub stamp: Stamp,
     pub rank: usize,
     pub barrier: u32,
-    /// What the issuer had seen.
-    pub clock: Clock,
-    /// The shared offsets of the 16-byte pieces of a bulk load. Any other signal is an arrival.
-    pub pieces: Option<Vec<u32>>,
+    /// The mbarrier's own agent, which tells it from a later one in the same place.
+    pub copies: Agent,
+    pub landing: Landing,
+}
+
+pub enum Landing {
+    /// A bulk load, into these shared offsets.
+    Bytes(Range<u32>),
+    /// An arrival, and what it releases.
+    Arrival(Clock),
 }
 
 pub struct Context<'a> {
@@ -75,23 +85,50 @@ impl Context<'_> {
 
     /// The value of an operand on which all lanes must agree.
     pub fn uniform(&self, register: Register) -> Result<u64, Fault> {
-        let values = self.warp.registers.values(register);
-        let first = values[self.first_lane()];
-        ensure!(
-            each_lane(self.lanes).all(|lane| values[lane] == first),
-            "the lanes disagree on an operand that they share"
-        );
-        Ok(first)
+        let (registers, first) = (&self.warp.registers, self.first_lane());
+        let alike = registers.lanes_like(register, first);
+        ensure!(self.lanes & !alike == 0, "the lanes disagree on an operand that they share");
+        Ok(registers.get(register, first))
     }
 
-    pub fn stamp(&self, role: Role, time: u32) -> Stamp {
+    pub fn stamp(&self, role: Role, time: u32, lanes: Lanes) -> Stamp {
         let (rank, warp) = (self.warp.rank as u8, self.warp.index as u8);
-        Stamp { agent: self.warp.agent(role), time, line: self.line, rank, warp }
+        Stamp { agent: self.warp.knowledge.agent(role), time, lanes, line: self.line, rank, warp }
     }
 
     /// The stamp of an ordinary access.
-    pub fn now(&self) -> Stamp {
-        self.stamp(Role::Thread, self.warp.clock.time_of(self.warp.agent(Role::Thread)))
+    pub fn now(&self, lanes: Lanes) -> Stamp {
+        self.stamp(Role::Thread, self.warp.knowledge.time(Role::Thread), lanes)
+    }
+
+    /// Global memory, if these lanes may touch it yet.
+    #[inline]
+    pub fn global(&self, lanes: Lanes) -> Result<&GlobalMemory, Fault> {
+        ensure!(
+            self.warp.early_lanes & lanes == 0,
+            "the launch may start early, and no griddepcontrol.wait comes before this use of global memory"
+        );
+        Ok(self.launch.memory)
+    }
+
+    /// A block's shared memory, and what this warp knows when it touches it.
+    pub fn shared(&mut self, rank: usize) -> (&mut SharedMemory, &mut Knowledge) {
+        (&mut self.cluster.blocks[rank].shared, &mut self.warp.knowledge)
+    }
+
+    /// The same for its own block's tensor memory.
+    pub fn tensor_memory(&mut self) -> (&mut TensorMemory, &Knowledge) {
+        let (memory, strict) = (&mut self.cluster.blocks[self.warp.rank].tensor_memory, self.launch.gpu.strict);
+        (memory.get_or_insert_with(|| Box::new(TensorMemory::new(strict))), &self.warp.knowledge)
+    }
+
+    /// The agent of an mbarrier on which a lane has asynchronous work signal.
+    pub fn signalled(&mut self, rank: usize, offset: u32, lane: usize) -> Result<Agent, Fault> {
+        let barrier = self.cluster.blocks[rank].shared.barrier(offset, 1 << lane, &self.warp.knowledge)?;
+        if self.launch.gpu.strict {
+            barrier.check_fenced()?;
+        }
+        Ok(barrier.copies)
     }
 
     #[inline]
@@ -129,8 +166,8 @@ impl Context<'_> {
     }
 
     /// Notes that this instruction touches a block's shared memory, which may be a peer's.
-    pub fn touch(&mut self, rank: usize) -> Result<(), Fault> {
-        let stamp = self.now();
+    pub fn touch(&mut self, rank: usize, lanes: Lanes) -> Result<(), Fault> {
+        let stamp = self.now(lanes);
         if rank == self.warp.rank { Ok(()) } else { self.cluster.blocks[rank].must_outlive(stamp) }
     }
 
@@ -142,45 +179,43 @@ impl Context<'_> {
         })
     }
 
-    /// An ordinary load, aligned to its size.
-    pub fn load(&mut self, location: Location, data: &mut [u8]) -> Result<(), Fault> {
+    /// An ordinary load by these lanes, aligned to its size.
+    #[inline]
+    pub fn load(&mut self, location: Location, lanes: Lanes, data: &mut [u8]) -> Result<(), Fault> {
         match location {
-            Location::Global(address) => self.launch.memory.read(aligned(address, data.len())?, data)?,
+            Location::Global(address) => self.global(lanes)?.read(aligned(address, data.len())?, data)?,
             Location::Param(offset) => data.copy_from_slice(self.param(aligned(offset, data.len())?, data.len())?),
             Location::Shared { rank, offset } => {
-                self.touch(rank)?;
-                let stamp = self.now();
-                data.copy_from_slice(self.cluster.blocks[rank].shared.read(
-                    offset,
-                    data.len(),
-                    stamp,
-                    &self.warp.clock,
-                )?);
+                self.touch(rank, lanes)?;
+                let (stamp, (shared, knowledge)) = (self.now(lanes), self.shared(rank));
+                data.copy_from_slice(shared.read(offset, data.len(), stamp, knowledge)?);
             }
         }
         Ok(())
     }
 
-    /// An ordinary store, aligned to its size.
-    pub fn store(&mut self, location: Location, data: &[u8]) -> Result<(), Fault> {
+    /// An ordinary store by these lanes, aligned to its size.
+    #[inline]
+    pub fn store(&mut self, location: Location, lanes: Lanes, data: &[u8]) -> Result<(), Fault> {
         match location {
-            Location::Global(address) => self.launch.memory.write(aligned(address, data.len())?, data),
+            Location::Global(address) => self.global(lanes)?.write(aligned(address, data.len())?, data),
             Location::Param(_) => Err("kernel parameters cannot be written".into()),
             Location::Shared { rank, offset } => {
-                self.touch(rank)?;
-                let stamp = self.now();
-                self.cluster.blocks[rank].shared.write(offset, data, stamp, &self.warp.clock)
+                self.touch(rank, lanes)?;
+                let (stamp, (shared, knowledge)) = (self.now(lanes), self.shared(rank));
+                shared.write(offset, data, stamp, knowledge)
             }
         }
     }
 
-    /// Shows the bulk stores up to a group in global memory.
-    pub fn land_bulk_stores(&mut self, group: u32) -> Result<(), Fault> {
-        let mut landed = self.warp.pending_rows.extract_if(.., |row| row.group <= group);
+    /// Shows the rows of bulk stores that `is_due` picks in global memory.
+    pub fn land_bulk_stores(&mut self, is_due: impl Fn(&PendingRow) -> bool) -> Result<(), Fault> {
+        let mut landed = self.warp.pending_rows.extract_if(.., |row| is_due(row));
         landed.try_for_each(|row| self.launch.memory.write(row.address, &row.data))
     }
 }
 
+#[inline]
 pub fn aligned(address: u64, bytes: usize) -> Result<u64, Fault> {
     ensure!(address & (bytes as u64 - 1) == 0, "misaligned: the address {address:#x} is not a multiple of {bytes}");
     Ok(address)

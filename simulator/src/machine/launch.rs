@@ -13,6 +13,8 @@ pub struct Gpu {
     pub capability: u32,
     pub shared_bytes_per_block: u32,
     pub seed: u64,
+    /// Whether to demand the fences that the ISA asks for, but that working code of other compilers leaves out.
+    pub strict: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -22,6 +24,8 @@ pub struct Shape {
     /// None leaves it to the kernel's directives.
     pub cluster: Option<[u32; 3]>,
     pub dynamic_shared_bytes: u32,
+    /// Whether it may start before the launch before it has ended.
+    pub starts_early: bool,
 }
 
 pub struct Launch<'a> {

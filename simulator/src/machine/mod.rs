@@ -3,6 +3,7 @@
 mod block;
 mod clock;
 mod context;
+mod knowledge;
 mod launch;
 mod registers;
 mod scheduler;
@@ -13,9 +14,10 @@ mod tensor_memory;
 mod warp;
 
 pub use clock::{Agent, Clock, Role, Stamp, UNFINISHED};
-pub use context::{Context, Location, PARAM_WINDOW, SHARED_WINDOW, Signal, Space, aligned};
+pub use context::{Context, Landing, Location, PARAM_WINDOW, SHARED_WINDOW, Signal, Space, aligned};
+pub use knowledge::Knowledge;
 pub use launch::{Gpu, Launch, Shape};
-pub use registers::{ALL_LANES, Address, Lanes, Register, each_lane};
-pub use shared::{RANK_SHIFT, SHARED_START, SharedMemory};
-pub use tensor_memory::{Place, RUN, TensorMemory};
+pub use registers::{ALL_LANES, Address, LANE_BITS, Lanes, Register, each_lane, lanes_where};
+pub use shared::{RANK_SHIFT, SHARED_START};
+pub use tensor_memory::{Place, RUN, Run, TensorMemory};
 pub use warp::{Flow, PendingRow, Wait};

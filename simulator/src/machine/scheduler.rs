@@ -1,6 +1,6 @@
 //! Runs the warps of one cluster in a seeded order. Asynchronous work signals its end only when all of them are stuck.
 
-use super::context::{Cluster, Context, Signal};
+use super::context::{Cluster, Context, Landing, Signal};
 use super::launch::Launch;
 use super::registers::Lanes;
 use super::start::start_cluster;
@@ -106,7 +106,7 @@ fn execute(context: &mut Context, instruction: &Instruction, present: Lanes) -> 
         );
         return Ok(Flow::Blocked(Wait::Lanes(warp.live & !present)));
     }
-    warp.registers.admit(instruction, &warp.clock)?;
+    warp.registers.admit(instruction, context.lanes, &warp.knowledge)?;
     (instruction.action)(context)
 }
 
@@ -120,8 +120,8 @@ fn exit(context: &mut Context, lanes: Lanes) -> Result<(), Fault> {
     if context.warp.live != 0 {
         return Ok(());
     }
-    context.land_bulk_stores(u32::MAX)?;
-    context.cluster.blocks[context.warp.rank].retire_warp(&context.warp.clock)
+    context.land_bulk_stores(|_| true)?;
+    context.cluster.blocks[context.warp.rank].retire_warp(&mut context.warp.knowledge)
 }
 
 /// Picks a signal, if possible one for an mbarrier on which a warp waits.
@@ -134,23 +134,28 @@ fn take_signal(cluster: &mut Cluster, warps: &[Warp], random: &mut Rng) -> Optio
     let awaited: Vec<usize> = (0..signals.len()).filter(|&index| is_awaited(&signals[index])).collect();
     let chosen = random.choice(awaited).or((!signals.is_empty()).then_some(0))?;
     // Copies end in any order, but one thread's arrivals keep theirs.
-    let issuer = signals[chosen].pieces.is_none().then_some(signals[chosen].stamp.agent);
+    let issuer = matches!(signals[chosen].landing, Landing::Arrival(_)).then_some(signals[chosen].stamp.agent);
     let first = signals.iter().position(|signal| Some(signal.stamp.agent) == issuer).unwrap_or(chosen);
     Some(cluster.signals.remove(first))
 }
 
-fn deliver(cluster: &mut Cluster, Signal { mut stamp, rank, barrier, clock, pieces }: Signal) -> Result<(), Fault> {
+fn deliver(cluster: &mut Cluster, Signal { mut stamp, rank, barrier, copies, landing }: Signal) -> Result<(), Fault> {
     let block = &mut cluster.blocks[rank];
-    let barrier = block.shared.barrier(barrier, &clock);
-    let Some(pieces) = pieces else {
+    match (landing, block.shared.live_barrier(barrier, copies)) {
         // A commit that nobody waited for may find its mbarrier invalidated.
-        return barrier.map_or(Ok(()), |barrier| barrier.arrive(1, &clock));
-    };
-    let barrier = barrier?;
-    stamp.time = barrier.phase + 1;
-    barrier.expect(-16 * pieces.len() as i64)?;
-    pieces.into_iter().for_each(|offset| block.shared.finish_copy(offset, stamp));
-    block.must_outlive(stamp)
+        (Landing::Arrival(_), None) => Ok(()),
+        (Landing::Arrival(clock), Some(barrier)) => {
+            barrier.arrived.join(&clock);
+            barrier.arrive(1)
+        }
+        (Landing::Bytes(_), None) => Err("the mbarrier is invalidated before this copy ends".into()),
+        (Landing::Bytes(bytes), Some(barrier)) => {
+            stamp.time = barrier.phase + 1;
+            barrier.expect(-(bytes.len() as i64))?;
+            block.shared.finish_copy(bytes, stamp);
+            block.must_outlive(stamp)
+        }
+    }
 }
 
 fn describe_wait(launch: &Launch, cluster: &Cluster, warp: &Warp, path: &Path) -> String {

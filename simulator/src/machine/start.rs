@@ -1,13 +1,14 @@
 //! The state in which a cluster begins.
 
 use super::block::{Block, ClusterBarrier};
-use super::clock::{Clock, ROLES_PER_WARP, Role};
+use super::clock::ROLES_PER_WARP;
 use super::context::Cluster;
+use super::knowledge::Knowledge;
 use super::launch::Launch;
 use super::registers::{ALL_LANES, Registers};
 use super::shared::RANK_SHIFT;
 use super::warp::{Groups, Path, Warp};
-use crate::kernel::{Preset, RegisterUse, volume};
+use crate::kernel::{Preset, volume};
 use std::array::from_fn;
 
 pub fn start_cluster(launch: &Launch, index: u64) -> (Cluster, Vec<Warp>) {
@@ -29,21 +30,21 @@ fn start_warp(launch: &Launch, blocks: &[Block], index_in_cluster: usize) -> War
     let (kernel, threads) = (launch.kernel, volume(launch.shape.block) as usize);
     let (rank, index) = (index_in_cluster / threads.div_ceil(32), index_in_cluster % threads.div_ceil(32));
     let live = ALL_LANES >> (32 * (index + 1)).saturating_sub(threads);
-    let tracked = kernel.instructions.iter().any(|each| each.traits.register_use == RegisterUse::Asynchronous);
-    let mut registers = Registers::new(kernel.register_rows, tracked);
+    let mut registers = Registers::new(kernel.register_rows, kernel.claims_registers);
     for &(register, preset) in &kernel.presets {
         let value = |lane| preset_value(preset, launch, blocks[rank].id, rank as u32, (32 * index + lane) as u32);
         let values = if let Preset::Constant(constant) = preset { [constant; 32] } else { from_fn(value) };
         registers.set_values(register, ALL_LANES, &values);
     }
-    let mut warp = Warp {
+    Warp {
         rank,
         index,
         index_in_cluster,
         registers,
         paths: vec![Path { next: 0, lanes: live, wait: None }],
         live,
-        clock: Clock::default(),
+        early_lanes: if launch.shape.starts_early { live } else { 0 },
+        knowledge: Knowledge::new(index_in_cluster),
         copy_groups: Groups::default(),
         bulk_groups: Groups::default(),
         pending_rows: Vec::new(),
@@ -51,9 +52,7 @@ fn start_warp(launch: &Launch, blocks: &[Block], index_in_cluster: usize) -> War
         at_named_barrier: false,
         cluster_arrivals: [None; 32],
         register_budget: kernel.entry_registers(),
-    };
-    warp.tick(Role::Thread);
-    warp
+    }
 }
 
 fn preset_value(preset: Preset, launch: &Launch, block: [u32; 3], rank: u32, thread: u32) -> u64 {

@@ -1,7 +1,8 @@
 //! A block's tensor memory: 128 lanes by 512 columns of 32 bits.
 
-use super::clock::{Clock, Stamp};
-use super::shadow::{Hazard, Parts, Shadow, Use};
+use super::clock::Stamp;
+use super::knowledge::Knowledge;
+use super::shadow::{Access, Fence, Hazard, Parts, Shadow, Use};
 use crate::error::{Fault, ensure};
 use std::ops::Range;
 
@@ -10,6 +11,7 @@ const COLUMNS: usize = 512;
 /// Every instruction touches whole runs of this many lanes, so a run of one column is a cell of the shadow.
 pub const RUN: usize = 16;
 const RUNS: usize = LANES / RUN;
+pub type Run = [u32; RUN];
 
 /// A lane and a column.
 #[derive(Clone, Copy)]
@@ -29,21 +31,22 @@ impl Place {
 }
 
 pub struct TensorMemory {
-    cells: Vec<[u32; RUN]>,
+    cells: Vec<Run>,
     shadow: Shadow,
     allocations: Vec<Range<usize>>,
     last_size: usize,
     pub relinquished: bool,
-}
-
-impl Default for TensorMemory {
-    fn default() -> TensorMemory {
-        let (cells, shadow) = (vec![[u32::MAX; RUN]; COLUMNS * RUNS], Shadow::new(COLUMNS * RUNS));
-        TensorMemory { cells, shadow, allocations: Vec::new(), last_size: COLUMNS, relinquished: false }
-    }
+    fence: Option<Fence>,
 }
 
 impl TensorMemory {
+    /// If `strict`, accesses need the `tcgen05.fence`s that the ISA asks for.
+    pub fn new(strict: bool) -> TensorMemory {
+        let (cells, shadow) = (vec![[u32::MAX; RUN]; COLUMNS * RUNS], Shadow::new(COLUMNS * RUNS));
+        let fence = strict.then_some(Fence::AfterThreadSync);
+        TensorMemory { cells, shadow, allocations: Vec::new(), last_size: COLUMNS, relinquished: false, fence }
+    }
+
     /// The first of the columns, if that many are free.
     pub fn allocate(&mut self, columns: usize) -> Result<Option<usize>, Fault> {
         ensure!(
@@ -63,14 +66,14 @@ impl TensorMemory {
         Ok(start)
     }
 
-    pub fn free(&mut self, columns: Range<usize>, stamp: Stamp, clock: &Clock) -> Result<(), Fault> {
+    pub fn free(&mut self, columns: Range<usize>, stamp: Stamp, knowledge: &Knowledge) -> Result<(), Fault> {
         let index = self.allocations.iter().position(|used| *used == columns);
         self.allocations
             .remove(index.ok_or_else(|| format!("columns {columns:?} of tensor memory are no allocation"))?);
-        for cell in columns.start * RUNS..columns.end * RUNS {
-            self.shadow.write(cell, Parts::MAX, Use::Write, stamp, clock).map_err(|hazard| describe(cell, hazard))?;
-            self.shadow.forget(cell, Parts::MAX);
-        }
+        let cells = (0..RUNS).flat_map(|run| run * COLUMNS + columns.start..run * COLUMNS + columns.end);
+        let access = Access { kind: Use::Write, stamp, knowledge, fence: None };
+        self.shadow.touch_all(cells.clone(), &access).map_err(describe)?;
+        cells.for_each(|cell| self.shadow.forget(cell, Parts::MAX));
         Ok(())
     }
 
@@ -78,31 +81,37 @@ impl TensorMemory {
         !self.allocations.is_empty()
     }
 
-    /// The run of lanes that starts at a place.
-    pub fn read(&mut self, place: Place, stamp: Stamp, clock: &Clock) -> Result<&[u32; RUN], Fault> {
-        let cell = self.locate(place)?;
-        self.shadow.read(cell, Parts::MAX, stamp, clock, false).map_err(|hazard| describe(cell, hazard))?;
-        Ok(&self.cells[cell])
+    /// The run of lanes that starts at a place, in that many columns.
+    pub fn read(&mut self, place: Place, columns: usize, stamp: Stamp, knowledge: &Knowledge) -> Result<&[Run], Fault> {
+        Ok(self.touch(place, columns, Access { kind: Use::Read, stamp, knowledge, fence: self.fence })?)
     }
 
-    pub fn write(&mut self, place: Place, stamp: Stamp, clock: &Clock) -> Result<&mut [u32; RUN], Fault> {
-        let cell = self.locate(place)?;
-        self.shadow.write(cell, Parts::MAX, Use::Write, stamp, clock).map_err(|hazard| describe(cell, hazard))?;
-        Ok(&mut self.cells[cell])
+    pub fn write(
+        &mut self,
+        place: Place,
+        columns: usize,
+        stamp: Stamp,
+        knowledge: &Knowledge,
+    ) -> Result<&mut [Run], Fault> {
+        self.touch(place, columns, Access { kind: Use::Write, stamp, knowledge, fence: self.fence })
     }
 
-    fn locate(&self, Place { lane, column }: Place) -> Result<usize, Fault> {
-        ensure!(
-            lane < LANES && self.allocations.iter().any(|used| used.contains(&column)),
-            "out of bounds: lane {lane}, column {column} of tensor memory, where columns {:?} are allocated",
-            self.allocations
-        );
+    fn touch(&mut self, Place { lane, column }: Place, columns: usize, access: Access) -> Result<&mut [Run], Fault> {
+        let is_allocated = |column: &usize| lane < LANES && self.allocations.iter().any(|used| used.contains(column));
+        if let Some(column) = (column..column + columns).find(|column| !is_allocated(column)) {
+            return Err(format!(
+                "out of bounds: lane {lane}, column {column} of tensor memory, where columns {:?} are allocated",
+                self.allocations
+            ));
+        }
         ensure!(lane.is_multiple_of(RUN), "misaligned: lane {lane} of tensor memory");
-        Ok(column * RUNS + lane / RUN)
+        let first = lane / RUN * COLUMNS + column;
+        self.shadow.touch_all(first..first + columns, &access).map_err(describe)?;
+        Ok(&mut self.cells[first..first + columns])
     }
 }
 
 #[cold]
-fn describe(cell: usize, hazard: Hazard) -> Fault {
-    format!("tensor memory at lane {}, column {} {hazard}", cell % RUNS * RUN, cell / RUNS)
+fn describe((cell, hazard): (usize, Hazard)) -> Fault {
+    format!("tensor memory at lane {}, column {} {hazard}", cell / COLUMNS * RUN, cell % COLUMNS)
 }

@@ -1,6 +1,6 @@
 //! A warp: its registers, and the paths that its lanes have taken.
 
-use super::clock::{Agent, Clock, Role};
+use super::knowledge::Knowledge;
 use super::registers::{Lanes, Registers, each_lane};
 
 /// What an instruction does to the lanes that ran it.
@@ -52,13 +52,14 @@ impl Groups {
     }
 
     /// The latest group that is complete once at most `pending` are not.
-    pub fn completed(&self, lanes: Lanes, pending: u32) -> u32 {
-        each_lane(lanes).map(|lane| self.0[lane].saturating_sub(pending)).max().unwrap_or(0)
+    pub fn completed(&self, lane: usize, pending: u32) -> u32 {
+        self.0[lane].saturating_sub(pending)
     }
 }
 
 /// A row of a bulk store that global memory does not show yet.
 pub struct PendingRow {
+    pub lane: usize,
     pub group: u32,
     pub address: u64,
     pub data: Vec<u8>,
@@ -74,7 +75,9 @@ pub struct Warp {
     /// No two are at the same instruction, and none is left once the warp has exited.
     pub paths: Vec<Path>,
     pub live: Lanes,
-    pub clock: Clock,
+    /// Those that may be running beside the launch before, having not yet waited for it.
+    pub early_lanes: Lanes,
+    pub knowledge: Knowledge,
     pub copy_groups: Groups,
     pub bulk_groups: Groups,
     pub pending_rows: Vec<PendingRow>,
@@ -88,16 +91,6 @@ pub struct Warp {
 }
 
 impl Warp {
-    pub fn agent(&self, role: Role) -> Agent {
-        Agent::of_warp(self.index_in_cluster, role)
-    }
-
-    /// Starts a new time for one of its agents. After a release, this keeps later accesses from seeming released too.
-    pub fn tick(&mut self, role: Role) {
-        let agent = self.agent(role);
-        self.clock.advance(agent, self.clock.time_of(agent) + 1);
-    }
-
     /// The earliest path that can run. Favouring it lets lanes that skipped ahead be caught up with.
     #[inline]
     pub fn runnable(&self) -> Option<usize> {

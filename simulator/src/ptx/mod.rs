@@ -75,6 +75,7 @@ pub struct Variable<'a> {
 #[derive(Default)]
 pub struct Scope<'a> {
     pub parent: Option<usize>,
+    pub depth: usize,
     /// The width of each register that is declared by its full name.
     pub registers: FxHashMap<&'a str, u32>,
     /// The width and the count of each family such as `%r<8>`.

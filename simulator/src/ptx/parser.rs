@@ -3,6 +3,9 @@ use super::{Architecture, Entry, Module, Operand, Scope, Statement, Variable};
 use crate::error::{Error, Fault, ensure};
 use crate::numbers::Type;
 
+/// Each use of a name searches the scopes round it.
+const MOST_DEPTH: usize = 256;
+
 pub fn parse(source: &str) -> Result<Module<'_>, Error> {
     let mut parser = Parser { tokens: tokenize(source), position: 0 };
     parser.module().map_err(|message| Error::in_ptx(source, parser.line(), message))
@@ -61,7 +64,9 @@ impl<'a> Parser<'a> {
         while let Some(scope) = open {
             match self.next()? {
                 "{" => {
-                    entry.scopes.push(Scope { parent: open, ..Scope::default() });
+                    let depth = entry.scopes[scope].depth + 1;
+                    ensure!(depth <= MOST_DEPTH, "braces are nested more than {MOST_DEPTH} deep");
+                    entry.scopes.push(Scope { parent: open, depth, ..Scope::default() });
                     open = Some(entry.scopes.len() - 1);
                 }
                 "}" => open = entry.scopes[scope].parent,

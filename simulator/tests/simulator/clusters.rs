@@ -14,7 +14,8 @@ fn pipeline() -> Test {
         and.b32 %r3, %r2, 1; bfe.u32 %r4, %r2, 1, 1; mad.lo.u32 %r5, %r3, 8, %s; mad.lo.u32 %r6, %r3, 256, %s;
         @%p1 bra PRODUCE;
         WAIT(%r5+1024, %r4) mad.lo.u32 %r7, %t, 4, %r6; ld.shared.b32 %r8, [%r7]; add.u32 %r10, %r10, %r8;
-        bar.warp.sync -1; mov.u32 %r7, %laneid; setp.lt.u32 %p4, %r7, 2; @%p4 mapa.shared::cluster.u32 %r8, %r5, %r7;
+        fence.proxy.async; bar.warp.sync -1;
+        mov.u32 %r7, %laneid; setp.lt.u32 %p4, %r7, 2; @%p4 mapa.shared::cluster.u32 %r8, %r5, %r7;
         @%p4 mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%r8+1040];
         bra NEXT;
     PRODUCE:
@@ -44,6 +45,8 @@ fn a_stage_is_free_only_when_the_readers_of_both_blocks_say_so() {
         .with("], 4;", "], 2;")
         .with("%r7, 2; @%p4 mapa.shared::cluster.u32 %r8, %r5, %r7", "%r7, 1; mov.b32 %r8, %r5");
     local.fails_with("a race");
+    pipeline().without("bar.warp.sync -1;").fails_with("a race");
+    pipeline().without("fence.proxy.async;").fails_with("no fence.proxy.async");
 }
 
 #[test]
@@ -57,6 +60,7 @@ fn a_block_outlives_its_peers_arrivals() {
 fn a_peers_barriers_are_ready_only_after_a_cluster_barrier() {
     let local = pipeline().with("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;", "bar.sync 0;");
     local.fails_with("no mbarrier is initialised|is initialised by");
+    pipeline().without("fence.mbarrier_init.release.cluster;").fails_with("no fence.mbarrier_init");
 }
 
 #[test]

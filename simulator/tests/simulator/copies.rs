@@ -21,7 +21,8 @@ fn load(map: Map, origin: &[i32]) -> Test {
     let (words, rank) = (map.tile.iter().product::<u32>(), origin.len());
     let origin = origin.iter().map(i32::to_string).collect::<Vec<_>>().join(", ");
     let body = format!(
-        "@%first mbarrier.init.shared::cta.b64 [%s+8192], 1; bar.sync 0; prefetch.tensormap [%map];
+        "@%first mbarrier.init.shared::cta.b64 [%s+8192], 1; fence.mbarrier_init.release.cluster;
+        bar.sync 0; prefetch.tensormap [%map];
         @%first mbarrier.arrive.expect_tx.shared::cta.b64 _, [%s+8192], {};
         @%first cp.async.bulk.tensor.{rank}d.shared::cluster.global.tile.mbarrier::complete_tx::bytes
             [%s+0], [%map, {{{origin}}}], [%s+8192];

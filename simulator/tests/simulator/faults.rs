@@ -32,7 +32,7 @@ fn an_address_sum_that_drops_its_carry_is_out_of_bounds() {
 
 #[test]
 fn shared_memory_starts_uninitialised() {
-    test("st.shared.b16 [%s], 1; ld.shared.b32 %r1, [%s];").fails_with("offset 0 is uninitialised");
+    test("st.shared.b16 [%s], 1; bar.sync 0; ld.shared.b32 %r1, [%s];").fails_with("offset 0 is uninitialised");
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod control;
 mod copies;
 mod faults;
 mod harness;
+mod lanes;
 mod matrices;
 mod scalars;
 mod tensor_memory;

@@ -4,12 +4,14 @@ use crate::harness::{Test, test};
 use crate::matrices::STAGE;
 
 /// Runs code with 32 columns at `%r10`, of which the warp's own lanes start at `%r11`.
-fn allocated(code: &str) -> Test {
+pub fn allocated(code: &str) -> Test {
     let body = format!(
         "{STAGE} setp.eq.u32 %p7, %w, 0; @%first mbarrier.init.shared::cta.b64 [%s+8200], 1;
+        fence.mbarrier_init.release.cluster;
         @%p7 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%s+8192], 32; bar.sync 0;
         ld.shared.b32 %r10, [%s+8192]; mad.lo.u32 %r11, %w, 0x200000, %r10; {code}
-        st.global.b32 [%mine], %r1; bar.sync 1; @%p7 tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r10, 32;"
+        st.global.b32 [%mine], %r1; tcgen05.fence::before_thread_sync; bar.sync 1;
+        @%p7 tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r10, 32;"
     );
     Test { target: "sm100", threads: 128, input: vec![0x3c00_3c00; 4096], ..test(body) }
 }
@@ -31,6 +33,8 @@ fn a_product_is_read_only_after_its_commit() {
     product().without("WAIT(%s+8200, 0)").fails_with("written by the asynchronous MMA|uninitialised");
     product().without("tcgen05.wait::ld.sync.aligned;").fails_with("a register is in flight");
     product().with("WAIT(", "@%first st.shared.b32 [%s], 0; WAIT(").fails_with("read by the asynchronous MMA");
+    product().without("tcgen05.fence::after_thread_sync;").fails_with("no tcgen05.fence::after_thread_sync");
+    product().without("tcgen05.fence::before_thread_sync;").fails_with("read by the tcgen05.ld");
     product().without("bar.sync 1;").fails_with("read by the tcgen05.ld|out of bounds");
 }
 
