@@ -72,9 +72,10 @@ impl Emitter {
         self.ordered(text, &[barrier, parity]);
     }
 
-    /// Waits until the kernel before this one has ended, and lets the next one start. Gives a token for [`Self::after`].
+    /// Waits until the kernel before this one has ended, and gives a token for [`Self::after`]. The next kernel may start
+    /// once our blocks have exited: letting it start sooner, with `launch_dependents`, was slower on an H100.
     pub fn wait_for_earlier_kernel(&self) -> Value {
-        let text = "griddepcontrol.wait; griddepcontrol.launch_dependents; mov.b32 $0, 0;";
+        let text = "griddepcontrol.wait; mov.b32 $0, 0;";
         self.asm(text, Effect::Ordered, &[], &[Register::I32])[0]
     }
 
