@@ -5,8 +5,8 @@ use crate::rig::{Rig, on_each_device};
 use crate::routed::{check, refused, run, smooth, unbacked};
 use warploom_ops::runtime::Element::{Bf16, Bool, F16, F32, I32};
 use warploom_ops::{
-    SolAttention, SolAttentionRows, TemporalPolicy, TemporalSolAttention, ThresholdType, sol_attn, sol_attn_rows,
-    temporal_sol_attn,
+    SolAttention, SolAttentionRows, TemporalPolicy, TemporalSolAttention, ThresholdType, attention, sol_attn,
+    sol_attn_rows, temporal_sol_attn,
 };
 
 fn one_head(rig: &Rig, tokens: usize) -> SolAttention<'static> {
@@ -109,6 +109,24 @@ fn an_outlier_channel_and_a_shared_key_offset() {
         let k = changed(rig, k, |_, channel, value| value + 56.0 * (channel as f64).sin());
         check(rig, sol_attn(q, k, v));
         check(rig, sol_attn_rows(q, k, v));
+    });
+}
+
+#[test]
+fn one_dominant_key_with_a_long_flat_tail() {
+    on_each_device(|rig| {
+        // The first key has half of the weight, and the blocks that are left out nearly all the rest.
+        let (keys, call) = (32 * BLOCK, one_head(rig, 32 * BLOCK));
+        let lead = (keys as f64).ln() / 128f64.sqrt();
+        let q = changed(rig, call.q.slice(1, 0..BLOCK).unwrap(), |_, _, _| 1.0);
+        let k = changed(rig, call.k, |key, _, value| if key == 0 { lead } else { 0.001 * value });
+        let v = changed(rig, call.v, |key, _, value| if key == 0 { 0.0 } else { 1.0 + 0.1 * value });
+        let found = run(rig, &SolAttention { return_route: true, ..sol_attn(q, k, v) }, Layout::Contiguous);
+        assert!(found.routes[0].iter().filter(|&&kept| kept).count() < 4);
+        let [q, k, v] = [q, k, v].map(|view| view.transpose(1, 2).unwrap());
+        let dense = rig.expected(&attention(q, k, v), q.shape());
+        // The 127 keys in the first one's tile do round to nothing. Wholly losing the tail would be an error of 1.
+        assert_near(&found.rows.concat(), &dense[0], 0.05, "the tail");
     });
 }
 

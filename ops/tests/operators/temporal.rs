@@ -56,6 +56,21 @@ fn it_equals_the_bias_as_a_mask() {
 }
 
 #[test]
+fn padding_does_not_outrank_keys_that_are_all_far_below_zero() {
+    on_each_device(|rig| {
+        // The first frame's keys score 10⁶, less the cap for the last frame's queries, and all others -8.5·10⁵.
+        let policy = TemporalPolicy { strength: 1e30, cap: 1.7e6, ..policy(rig, [0, 20], [40, 2], &[0.0, 1.0]) };
+        let call = one_head(rig, F16, 44, 44, 128);
+        let k = rig.tensor(F16, call.k.shape(), |at| if at / 128 < 20 { 600.0 } else { -500.0 });
+        let q = rig.tensor(F16, call.q.shape(), |_| 150.0);
+        let found = rig.compute(&temporal_int8_attention(q, k, call.v, policy)).remove(0);
+        let mask = rig.tensor(F32, &[44, 44], |at| bias(&policy, &[0.0, 1.0], at / 44, at % 44));
+        let expected = rig.expected(&Attention { q, k, attn_mask: Some(mask), ..call }, q.shape());
+        assert_near(&found, &expected[0], 0.02, policy);
+    });
+}
+
+#[test]
 fn bad_policies_are_refused_by_name() {
     on_each_device(|rig| {
         let (x, good) = (rig.random(F16, &[1, 1, 20, 128]), policy(rig, [0, 2], [6, 3], &[0.0, 1.0]));
