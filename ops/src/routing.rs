@@ -182,7 +182,9 @@ impl<'v> Router<'v> {
         launch(StockKernel::ScoreBlocks, &arguments)?;
         if let Some(rank) = rank {
             let ([from, to], keeps_ties) = (bounds(&self.forced.sinks), matches!(self.rule, Rule::Best { .. }));
-            launch(StockKernel::RankBlocks, &[scores, integer(rank), from, to, keeps_ties.into(), cuts, ties])?;
+            // The kernel holds three parts of a row in registers.
+            let part = integer(if self.map_shape()[3] <= 3 * 32 { 32 } else { 256 });
+            launch(StockKernel::RankBlocks, &[scores, integer(rank), from, to, keeps_ties.into(), part, cuts, ties])?;
         }
         Ok(())
     }
