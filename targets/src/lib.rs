@@ -125,6 +125,13 @@ pub fn by_name(name: &str) -> Result<&'static Target, UnknownTarget> {
     all().iter().find(|target| target.name == name).ok_or_else(|| UnknownTarget(name.to_owned()))
 }
 
+/// The newest target whose code loads on a GPU of this capability, under a driver that takes this PTX version.
+pub fn newest_for(capability: u32, ptx_version: u32) -> Option<&'static Target> {
+    let suits =
+        |target: &Target| target.capability == capability || target.capability < capability && !target.exclusive;
+    all().iter().rfind(|target| suits(target) && target.ptx_version <= ptx_version)
+}
+
 fn names() -> Vec<&'static str> {
     all().iter().map(|target| target.name.as_str()).collect()
 }
