@@ -64,11 +64,22 @@ pub enum MatrixUnit {
 pub struct Atom {
     pub a: Element,
     pub b: Element,
+    /// The block scales that it takes, if any.
+    #[serde(default)]
+    pub scales: Option<Scales>,
     /// Multiply-adds of one SM in a cycle.
     pub products_per_cycle: u32,
     /// The PTX version that it needs, if that is above the target's.
     #[serde(default)]
     pub ptx_version: u32,
+}
+
+/// One scale of this type for every `block` values along k.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scales {
+    pub element: Element,
+    pub block: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -77,6 +88,12 @@ pub enum Feature {
     PairedConversion,
     /// `cvt` to and from e4m3 and e5m2.
     Fp8Conversion,
+    /// `cvt` to and from e2m1, and to e8m0.
+    Fp4Conversion,
+    /// The matrix unit sums fp8 products as precisely as any others.
+    WholeFp8Sums,
+    /// TMA to `shared::cta`. Where there is no multicast, the form for clusters may call a routine of the driver.
+    LocalTensorLoads,
     /// `stmatrix`
     StoreMatrix,
     /// Clusters with multicast copies.
@@ -91,7 +108,11 @@ impl Target {
     }
 
     pub fn atom(&self, a: Element, b: Element) -> Option<&Atom> {
-        self.atoms.iter().find(|atom| (atom.a, atom.b) == (a, b))
+        self.scaled_atom([a, b], None)
+    }
+
+    pub fn scaled_atom(&self, operands: [Element; 2], scales: Option<Scales>) -> Option<&Atom> {
+        self.atoms.iter().find(|atom| ([atom.a, atom.b], atom.scales) == (operands, scales))
     }
 
     /// The name that LLVM and ptxas know, such as `sm_90a`.
@@ -114,6 +135,9 @@ pub fn all() -> &'static [Target] {
             include_str!("../sm89.ron"),
             include_str!("../sm90.ron"),
             include_str!("../sm100.ron"),
+            include_str!("../sm103.ron"),
+            include_str!("../sm120.ron"),
+            include_str!("../sm121.ron"),
         ]
         .map(|text| ron::from_str(text).expect("the target files are valid"))
         .into()

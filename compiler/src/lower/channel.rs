@@ -10,7 +10,7 @@ use crate::schedule::Cluster;
 use warploom_dsl::ir::{Index, Window};
 use warploom_dsl::ssa::Value;
 use warploom_runtime::manifest::Argument;
-use warploom_targets::CopyEngine;
+use warploom_targets::{CopyEngine, Feature};
 
 const NO_SLOT: u32 = u32::MAX;
 /// Of a copy that passes through registers and is awaited at once.
@@ -114,6 +114,7 @@ impl Role<'_> {
                     &self.box_corner(&channel.window, coordinates, [row, column], own_rows),
                     full,
                     sharers(channel),
+                    self.plan.source.target.has(Feature::LocalTensorLoads),
                 );
             }
         }
@@ -182,12 +183,18 @@ impl Role<'_> {
         vec![self.m.int(NO_SLOT); 2]
     }
 
+    /// Comes before each run of releases.
+    pub fn finish_reading_slots(&self) {
+        if self.plan.warps_read_slots() {
+            self.m.fence_async_proxy();
+            self.m.sync_warp();
+        }
+    }
+
     /// Each reader arrives once, in every block that fills the slot.
     pub fn release(&self, channel: usize, slot: Tile) {
         let (m, channel, slot) = (self.m, &self.plan.draft.channels[channel], slot.held[1]);
         let (destination, signals) = if self.plan.warps_read_slots() {
-            m.fence_async_proxy();
-            m.sync_warp();
             (self.thread.lane, m.truth(true))
         } else {
             (m.rem(self.thread.warp, WARPS_PER_GROUP), m.equal(self.thread.lane, 0))

@@ -42,7 +42,7 @@ pub fn function(plan: &Plan, name: &str) -> (Function, Vec<Argument>) {
     entry::emit(Context { m: &emitter, plan, arguments: &arguments, thread: Thread::new(&emitter), waited: None });
     let arguments = arguments.into_inner();
     let target = plan.source.target;
-    let atoms = plan.draft.products.iter().filter_map(|product| target.atom(product.a.element, product.b.element));
+    let atoms = plan.draft.products.iter().filter_map(|product| product.atom(target));
     let function = Function {
         name: name.to_owned(),
         params: arguments.iter().map(|argument| register_of(plan, argument)).collect(),
@@ -164,10 +164,13 @@ impl Role<'_> {
     fn block(&mut self, block: &Block) -> Held {
         let m = self.m;
         let mut computed: &[Value] = &[];
-        for inst in &block.insts {
+        for (at, inst) in block.insts.iter().enumerate() {
             match &inst.kind {
                 Kind::Op(op) => {
+                    let follows_release =
+                        || matches!(block.insts[..at].last().and_then(Inst::op), Some(Op::Release(_)));
                     match op {
+                        Op::Release(_) if !follows_release() => self.finish_reading_slots(),
                         Op::Tile(ir::Op::Binary(_)) if !self.program.type_of(inst.results[0]).is_scalar() => {
                             computed = &inst.results
                         }

@@ -8,7 +8,7 @@ use warploom_dsl::ssa::Value;
 use warploom_targets::{Feature, Target};
 use warploom_types::Element;
 
-fn is_packed(element: Element) -> bool {
+pub fn is_packed(element: Element) -> bool {
     element.bits() < 32 && element != Element::Bool
 }
 
@@ -70,7 +70,13 @@ pub fn cast(m: &Emitter, target: &Target, tile: Tile, to: Element) -> Held {
     if matches!(from, Element::I4 | Element::U4) && matches!(to, Element::I8 | Element::U8) {
         return tile.held.iter().flat_map(|&word| nibbles_to_bytes(m, from, word)).take(count.div_ceil(4)).collect();
     }
+    let has_fp4 = target.has(Feature::Fp4Conversion);
+    let e2m1_to_f16 = || tile.held.iter().flat_map(|&word| m.widen_e2m1_word(word));
+    if has_fp4 && (from, to) == (Element::E2m1, Element::F16) {
+        return e2m1_to_f16().take(count.div_ceil(2)).collect();
+    }
     let wide: Vec<Value> = match from {
+        Element::E2m1 if has_fp4 => e2m1_to_f16().flat_map(|word| m.widen_f16_pair(word)).collect(),
         Element::F32 => tile.held.to_vec(),
         Element::F16 => tile.held.iter().flat_map(|&word| m.widen_f16_pair(word)).collect(),
         Element::E4m3 | Element::E5m2 => {
@@ -94,6 +100,8 @@ pub fn cast(m: &Emitter, target: &Target, tile: Tile, to: Element) -> Held {
         Element::E4m3 | Element::E5m2 if target.has(Feature::Fp8Conversion) => {
             floats.chunks(4).map(|quad| m.round_fp8_quad(to, [0, 1, 2, 3].map(|at| padded(quad, at)))).collect()
         }
+        Element::E2m1 if has_fp4 => floats.chunks(8).map(|eight| m.round_e2m1_word(eight)).collect(),
+        Element::E8m0 if has_fp4 => floats.chunks(4).map(|quad| m.round_up_e8m0_word(quad)).collect(),
         Element::E8m0 => hold(m, to, floats.into_iter().map(|value| round_up_to_power(m, value)).collect()),
         _ => hold(m, to, floats.into_iter().map(|value| round_to_small_float(m, to, value)).collect()),
     }

@@ -1,7 +1,7 @@
 //! Moving elements within a thread or a warp: renames, shuffles and reductions.
 
 use super::elementwise::{binary, identity};
-use super::numbers::hold;
+use super::numbers::{hold, is_packed};
 use super::{Held, Role, Tile};
 use crate::layout::{Conversion, LANE_BITS, Step};
 use crate::machine::Emitter;
@@ -46,7 +46,8 @@ impl Role<'_> {
     /// Each register is fetched from every register that some lane needs it from, and the lane picks its own.
     fn shuffle(&self, choosing_bits: &[usize], tile: Tile, to: &Type) -> Held {
         let (m, from, layout) = (self.m, tile.ty.layout(), to.layout());
-        let (registers, elements) = (from.registers(), tile.elements(m));
+        let (registers, bits) = (from.registers(), to.element.bits());
+        let per_word = if is_packed(to.element) { 32 / bits as usize } else { 1 };
         let source_bits = || (0..LANE_BITS).filter_map(|bit| Some((bit, from.digits[bit].step?)));
         let lane_bit = |bit: usize| self.thread.digit(1 << bit, 2);
         let mut own_lane = m.int(0);
@@ -70,12 +71,19 @@ impl Role<'_> {
                 });
                 choices.extend(moved);
             }
+            // Narrow elements travel in their words, and are picked in them too if all choices have one place there.
+            let sources: Vec<usize> = choices.iter().map(|at| registers.index(at)).collect();
+            let alike = sources.iter().all(|source| source % per_word == sources[0] % per_word);
+            let take = |word, source: usize| {
+                if per_word > 1 { m.field(word, (source % per_word) as u32 * bits, bits) } else { word }
+            };
+            let shuffled = sources.iter().map(|&source| (m.shuffle(tile.held[source / per_word], lane), source));
             let mut fetched: Vec<Value> =
-                choices.iter().map(|at| m.shuffle(elements[registers.index(at)], lane)).collect();
+                shuffled.map(|(word, source)| if alike { word } else { take(word, source) }).collect();
             for &bit in choosing_bits {
                 fetched = fetched.chunks(2).map(|pair| m.select(m.nonzero(lane_bit(bit)), pair[1], pair[0])).collect();
             }
-            fetched[0]
+            if alike { take(fetched[0], sources[0]) } else { fetched[0] }
         };
         hold(m, to.element, layout.registers().iter().map(fetch).collect())
     }

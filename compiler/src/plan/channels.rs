@@ -44,11 +44,12 @@ pub fn choose(source: &Source, structure: Structure) -> Result<Channels, Refusal
 fn loads_behind_dots<'a>(source: &'a Source) -> Vec<&'a ir::Inst> {
     let definitions = source.kernel.program.definitions();
     let mut pending = Vec::new();
-    source
-        .kernel
-        .program
-        .body
-        .walk(&mut |inst| pending.extend(inst.args.iter().take(2).filter(|_| inst.op() == Some(&ir::Op::Dot))));
+    source.kernel.program.body.walk(&mut |inst| {
+        // Sums are too large for a slot, unless they start as one row or column.
+        let is_broadcast = |sums: Value| definitions[sums.index()].and_then(ir::Inst::op) == Some(&ir::Op::Broadcast);
+        let operands = inst.args.iter().enumerate().filter(|&(at, &arg)| at != 2 || is_broadcast(arg));
+        pending.extend(operands.map(|(_, &arg)| arg).filter(|_| inst.op() == Some(&ir::Op::Dot)));
+    });
     let (mut seen, mut loads) = (BTreeSet::new(), Vec::new());
     while let Some(value) = pending.pop() {
         match definitions[Value::index(value)].filter(|_| !source.facts.data(&[value]).on_dots && seen.insert(value)) {
@@ -106,6 +107,7 @@ impl Rings<'_> {
         let streams: Vec<(usize, Value)> = block.insts.iter().filter_map(stream_of).collect();
         let taken: Vec<usize> = streams.iter().map(|&(channel, _)| self.take(channel, in_loop)).collect();
         streams.iter().for_each(|&(channel, slot)| bracket(&mut block.insts, channel, slot));
+        release_scales_with_operands(&mut block.insts);
         for inst in &mut block.insts {
             let in_loop = in_loop || matches!(inst.kind, Kind::For(_));
             inst.blocks_mut().iter_mut().for_each(|inner| self.assign(inner, in_loop));
@@ -134,6 +136,22 @@ impl Rings<'_> {
 /// The channel and the slot, if `inst` is a stream.
 pub fn stream_of(inst: &Inst) -> Option<(usize, Value)> {
     if let Some(Op::Stream(channel)) = inst.op() { Some((*channel, inst.results[0])) } else { None }
+}
+
+/// Slots that are read into registers just before a block-scaled product are freed with its operands, under one fence.
+fn release_scales_with_operands(insts: &mut [Inst]) {
+    for start in 0..insts.len() {
+        if !matches!(insts[start].op(), Some(Op::Start(_))) || insts[start].args.len() <= 3 {
+            continue;
+        }
+        let first = insts[..start].iter().rposition(|inst| matches!(inst.op(), None | Some(Op::Wait { .. })));
+        for at in (first.map_or(0, |at| at + 1)..start).rev() {
+            if matches!(insts[at].op(), Some(Op::Release(_))) && insts[at - 1].op() == Some(&Op::Read) {
+                let wait = insts[at..].iter().position(|inst| matches!(inst.op(), Some(Op::Wait { .. })));
+                insts[at..=at + wait.expect("a wait follows each start")].rotate_left(1);
+            }
+        }
+    }
 }
 
 fn bracket(insts: &mut Vec<Inst>, channel: usize, slot: Value) {

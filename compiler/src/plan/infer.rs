@@ -4,7 +4,7 @@
 //! where it wants them. A value with no anchor is made where it is wanted; a cheap one is made again for each place.
 
 use super::channels::Channels;
-use super::products::{Products, peel_transpose};
+use super::products::{Products, peel};
 use super::{Place, Source, stored_bytes};
 use crate::layout::{Layout, SharedLayout};
 use crate::tile::{is_pure, tensor_of};
@@ -221,14 +221,17 @@ impl<'a> Places<'a> {
     pub fn demand(&self, op: &Op, inst: &Inst, home: &Layout) -> Demand {
         if *op == Op::Dot {
             let product = &self.products[&inst.results[0]];
-            let [a, b] = [0, 1].map(|at| peel_transpose(&self.definitions, inst.args[at]).0);
+            let [a, b] = [0, 1].map(|at| peel(&self.source.kernel.program, &self.definitions, inst.args[at]).0);
             let a = if product.a_in_registers {
-                (inst.args[0], Place::Registers(product.a_layout()))
+                (if product.transposed[0] { inst.args[0] } else { a }, Place::Registers(product.a_layout()))
             } else {
                 (a, self.shared(a))
             };
             let sums = inst.args.get(2).map(|&sums| (sums, Place::Registers(home.clone())));
-            return Demand { operands: [a, (b, self.shared(b))].into_iter().chain(sums).collect(), exchanges: false };
+            let layouts = product.scales.into_iter().flat_map(|_| product.scale_layouts());
+            let scales = inst.args.iter().skip(3).copied().zip(layouts.map(Place::Registers));
+            let operands = [a, (b, self.shared(b))].into_iter().chain(sums).chain(scales).collect();
+            return Demand { operands, exchanges: false };
         }
         let in_place: Option<Vec<Layout>> = inst.args.iter().map(|&arg| self.operand_layout(op, arg, home)).collect();
         let exchanges = in_place.is_none();

@@ -1,7 +1,7 @@
 //! Allocates shared and tensor memory.
 
 use super::channels::SLOT_ALIGNMENT;
-use super::{Block, Draft, Inst, Op, Product, Program, staging_layout, stored_bytes};
+use super::{Block, Draft, Inst, Op, Place, Product, Program, staging_layout, stored_bytes};
 use crate::layout::{Conversion, WARPS_PER_GROUP};
 use crate::schedule::{Refusal, Schedule};
 use crate::tile::Unit;
@@ -19,9 +19,48 @@ pub struct Needs {
     pub scratch: FxHashMap<Value, u32>,
     pub scratch_bytes: u32,
     staging_slot_bytes: u32,
-    /// For each product, the first column of its accumulator and of its `a`, within a warpgroup's share.
-    pub columns: Vec<(u32, u32)>,
+    /// For each product.
+    pub columns: Vec<Columns>,
     pub columns_per_group: u32,
+}
+
+/// Where the parts of a product start, within a warpgroup's share of tensor memory.
+#[derive(Clone, Copy, Default)]
+pub struct Columns {
+    pub sums: u32,
+    pub a: u32,
+    pub scales: u32,
+    /// Products that start in turn take turns among this many copies of the scales.
+    pub scale_copies: u32,
+}
+
+/// Gives each product's columns, and their total.
+fn share_columns(program: &Program, products: &[Product]) -> (Vec<Columns>, u32) {
+    const SUMS_ALIGNMENT: u32 = 32;
+    let mut columns = vec![Columns { scale_copies: 1, ..Columns::default() }; products.len()];
+    program.body.walk(&mut |inst| {
+        if let (Some(&Op::Start(product)), Some(&sums)) = (inst.op(), inst.args.get(2))
+            && matches!(program.type_of(sums).place, Place::InFlight(_))
+        {
+            // It starts while its last run, one or two products back, still reads its scales.
+            columns[product].scale_copies = 3;
+        }
+    });
+    let mut end = 0;
+    let mut take = |count: u32, alignment| {
+        end += count.next_multiple_of(alignment);
+        end - count.next_multiple_of(alignment)
+    };
+    let mut users: Vec<_> =
+        products.iter().zip(&mut columns).filter(|(own, _)| own.unit == Unit::TensorMemory).collect();
+    for (product, own) in &mut users {
+        own.sums = take(product.bands() * product.b.shape[1], SUMS_ALIGNMENT);
+    }
+    for (product, own) in users {
+        own.a = take(if product.a_in_registers { product.bands() * product.a_words() } else { 0 }, 8);
+        own.scales = take(own.scale_copies * product.all_scale_columns(), 8);
+    }
+    (columns, end.next_multiple_of(SUMS_ALIGNMENT))
 }
 
 impl Needs {
@@ -36,20 +75,7 @@ impl Needs {
                 staging_slot_bytes = bytes.next_multiple_of(SLOT_ALIGNMENT).max(staging_slot_bytes);
             }
         });
-        let mut columns_per_group = 0;
-        let mut take = |product: &Product, words: usize| {
-            let start = columns_per_group;
-            columns_per_group +=
-                if product.unit == Unit::TensorMemory { (words as u32).next_multiple_of(32) } else { 0 };
-            start
-        };
-        let a_words = |product: &Product| {
-            usize::from(product.a_in_registers) * product.a_layout().count() * product.a.element.bits() as usize / 32
-        };
-        let columns = products
-            .iter()
-            .map(|product| (take(product, product.accumulator.count()), take(product, a_words(product))))
-            .collect();
+        let (columns, columns_per_group) = share_columns(program, products);
         Self { scratch, scratch_bytes, staging_slot_bytes, columns, columns_per_group }
     }
 }

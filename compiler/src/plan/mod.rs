@@ -12,6 +12,7 @@ mod prefetch;
 mod products;
 mod registers;
 mod roles;
+mod scales;
 mod stores;
 mod warm;
 
@@ -19,13 +20,13 @@ use crate::layout::{Conversion, Layout, SharedLayout};
 use crate::schedule::{Cluster, Refusal, Schedule, Structure};
 use crate::tile::{Facts, Unit};
 pub use channels::piece_rows;
-pub use memory::{Memory, Slots};
+pub use memory::{Columns, Memory, Slots};
 pub use registers::RegisterBudget;
 use std::fmt;
 pub use stores::staging_layout;
 use warploom_dsl::ir::{self, Kernel, Window};
 use warploom_dsl::ssa::{self, Operation};
-use warploom_targets::{CopyEngine, Target};
+use warploom_targets::{CopyEngine, Scales, Target};
 use warploom_types::Element;
 
 /// What a thread copies at once, and what a streamed window has to be aligned to.
@@ -86,7 +87,7 @@ pub enum Op {
     },
     /// Among the computing warps.
     Barrier,
-    /// `a, b` and perhaps an accumulator, in registers or in flight.
+    /// `a, b` and perhaps an accumulator, in registers or in flight; then any block scales, in registers.
     Start(usize),
     /// Makes a tile the accumulator of a product.
     Enter(usize),
@@ -104,8 +105,12 @@ pub enum Op {
 #[derive(Clone, Debug)]
 pub struct Product {
     pub unit: Unit,
+    /// As they are stored, where 4-bit operands are bytes.
     pub a: ir::Type,
     pub b: ir::Type,
+    /// What the unit takes them for.
+    pub elements: [Element; 2],
+    pub scales: Option<Scales>,
     /// Whether each operand lies transposed in shared memory.
     pub transposed: [bool; 2],
     pub a_in_registers: bool,

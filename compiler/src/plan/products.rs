@@ -1,17 +1,17 @@
 //! Gives each dot its unit, and the layouts that the unit dictates.
 
 use super::{Product, Source};
-use crate::layout::{LANE_BITS, Layout, Step, WARPS_PER_GROUP, radices};
+use crate::layout::{LANE_BITS, LANES, Layout, Step, WARPS_PER_GROUP, radices};
 use crate::schedule::Refusal;
-use crate::tile::{Unit, unit_of};
+use crate::tile::{Unit, scales_of, unit_of_dot};
 use std::collections::BTreeMap;
-use warploom_dsl::ir::{Inst, Op};
+use warploom_dsl::ir::{Inst, Op, Program};
 use warploom_dsl::ssa::Value;
-use warploom_targets::Target;
+use warploom_targets::{Atom, Target};
 use warploom_types::Element;
 
-const ROWS: usize = 0;
-const COLUMNS: usize = 1;
+pub(super) const ROWS: usize = 0;
+pub(super) const COLUMNS: usize = 1;
 const FRAGMENT_LANES: [(usize, u32); LANE_BITS] = [(COLUMNS, 2), (COLUMNS, 4), (ROWS, 1), (ROWS, 2), (ROWS, 4)];
 
 /// The products under the values that they give.
@@ -27,36 +27,48 @@ pub fn choose(source: &Source, warps: u32) -> Result<Products, Refusal> {
         dots.extend((inst.op() == Some(&Op::Dot)).then_some(inst));
     });
     let product = |dot: &Inst| {
-        let [a, b] = [0, 1].map(|at| program.type_of(dot.args[at]).clone());
-        let unit = unit_of(source.target, &a, &b);
-        let [(a_source, a_transposed), (_, b_transposed)] = [0, 1].map(|at| peel_transpose(&definitions, dot.args[at]));
+        let [mut a, mut b] = [0, 1].map(|at| program.type_of(dot.args[at]).clone());
+        let (unit, scales) = (unit_of_dot(source.target, program, dot), scales_of(program, dot));
+        let elements = [a.element, b.element];
+        if a.element.bits() < 8 {
+            (a.element, b.element, a.shape[1], b.shape[0]) = (Element::U8, Element::U8, a.shape[1] / 2, b.shape[0] / 2);
+        }
+        let [(a_source, a_transposed), (_, b_transposed)] = [0, 1].map(|at| peel(program, &definitions, dot.args[at]));
         let a_is_loaded = matches!(definitions[a_source.index()].and_then(Inst::op), Some(Op::Load(_) | Op::Gather(_)));
         let a_in_registers =
             unit != Unit::Scalar && (!a_is_loaded || a_transposed && (a.element.bits() != 16 || unit == Unit::Warp));
-        let accumulator = accumulator(unit, [a.shape[0], b.shape[1]], warps, by_rows)?;
-        Ok((
-            dot.results[0],
-            Product { unit, a, b, transposed: [a_transposed, b_transposed], a_in_registers, accumulator },
-        ))
+        // Tensor memory takes 64 rows at half the rate of 128, and not with block scales.
+        let row_to_a_lane =
+            unit == Unit::TensorMemory && (scales.is_some() || a.shape[0].is_multiple_of(LANES * warps));
+        let accumulator = accumulator(unit, [a.shape[0], b.shape[1]], warps, by_rows, row_to_a_lane)?;
+        let transposed = [a_transposed, b_transposed];
+        Ok((dot.results[0], Product { unit, a, b, elements, scales, transposed, a_in_registers, accumulator }))
     };
     dots.into_iter().map(product).collect()
 }
 
-/// The tile under a transpose, which in shared memory is only another way of reading.
-pub fn peel_transpose(definitions: &[Option<&Inst>], value: Value) -> (Value, bool) {
-    match definitions[value.index()] {
-        Some(inst) if inst.op() == Some(&Op::Permute(vec![1, 0])) => (inst.args[0], true),
-        _ => (value, false),
-    }
+/// The tile under an operand's transpose and its bitcast of bytes, which are only other ways of reading; and whether
+/// there was a transpose.
+pub fn peel(program: &Program, definitions: &[Option<&Inst>], value: Value) -> (Value, bool) {
+    let under = |op: Op, value: Value| {
+        definitions[value.index()].filter(|inst| inst.op() == Some(&op)).map(|inst| inst.args[0])
+    };
+    let bits = |value: Value| program.type_of(value).element.bits();
+    let untransposed = under(Op::Permute(vec![1, 0]), value);
+    let tile = untransposed.unwrap_or(value);
+    (
+        under(Op::Bitcast, tile).filter(|&source| bits(source) == 8 && bits(tile) <= 8).unwrap_or(tile),
+        untransposed.is_some(),
+    )
 }
 
-fn accumulator(unit: Unit, shape: [u32; 2], warps: u32, by_rows: bool) -> Result<Layout, Refusal> {
+fn accumulator(unit: Unit, shape: [u32; 2], warps: u32, by_rows: bool, row_to_a_lane: bool) -> Result<Layout, Refusal> {
     let mut steps: Vec<Option<(usize, u32)>> = match unit {
         Unit::Scalar => return Ok(Layout::coalesced(&shape, warps)),
-        Unit::TensorMemory => (0..LANE_BITS).map(|bit| Some((ROWS, 1 << bit))).collect(),
-        Unit::Warp | Unit::Warpgroup => FRAGMENT_LANES.map(Some).to_vec(),
+        _ if row_to_a_lane => (0..LANE_BITS).map(|bit| Some((ROWS, 1 << bit))).collect(),
+        _ => FRAGMENT_LANES.map(Some).to_vec(),
     };
-    let mut spans = [if unit == Unit::TensorMemory { 32 } else { 16 }, 16];
+    let mut spans = [if row_to_a_lane { LANES } else { 16 }, 16];
     if unit.is_asynchronous() && !shape[ROWS].is_multiple_of(spans[ROWS] * warps) {
         let (rows, groups) = (spans[ROWS] * WARPS_PER_GROUP, warps / WARPS_PER_GROUP);
         return Err(
@@ -77,9 +89,29 @@ fn accumulator(unit: Unit, shape: [u32; 2], warps: u32, by_rows: bool) -> Result
 }
 
 impl Product {
+    /// What the target has for these types, if anything.
+    pub fn atom<'t>(&self, target: &'t Target) -> Option<&'t Atom> {
+        target.scaled_atom(self.elements, self.scales)
+    }
+
+    /// The rows of one instruction of an asynchronous unit.
+    pub fn band_rows(&self) -> u32 {
+        self.accumulator.digits[LANE_BITS].step.map_or(0, |step| step.stride * WARPS_PER_GROUP)
+    }
+
+    /// How many bands each warpgroup has.
+    pub fn bands(&self) -> u32 {
+        self.accumulator.shape[ROWS] / self.accumulator.span(ROWS)
+    }
+
     /// Whether it is of bf16 and has to go through a unit for f16, a band of exponents at a time.
     pub fn is_banded(&self, target: &Target) -> bool {
-        self.a.element == Element::Bf16 && target.atom(self.a.element, self.b.element).is_none()
+        self.a.element == Element::Bf16 && self.atom(target).is_none()
+    }
+
+    /// The words of a row of `a`.
+    pub fn a_words(&self) -> u32 {
+        self.a.shape[1] * self.a.element.bits() / 32
     }
 
     /// Where the unit wants `a` if it is in registers: the accumulator's rows, and words of neighbours along k.

@@ -101,7 +101,16 @@ impl Counter<'_> {
                 self.count(&live, if let Some(Op::Tile(_)) = inst.op() { LOAD_OVERHEAD } else { 0 });
             }
             if let Some(Op::Start(_)) = inst.op() {
-                self.count(&live.iter().chain(&inst.args[..1]).chain(&inst.results).copied().collect(), 0);
+                self.count(
+                    &live
+                        .iter()
+                        .chain(&inst.args[..1])
+                        .chain(inst.args.iter().skip(3))
+                        .chain(&inst.results)
+                        .copied()
+                        .collect(),
+                    0,
+                );
             }
             live.retain(|value| !inst.results.contains(value));
             // A product reads `a` until it lands.

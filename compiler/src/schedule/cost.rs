@@ -243,23 +243,24 @@ impl Meter<'_> {
 
     fn product(&self, product: &Product, share: f64, load: &mut Load) {
         let (target, layout) = (self.source.target, &product.accumulator);
-        let (held, k) = (layout.count() as f64 * f64::from(self.warps * LANES), f64::from(product.a.shape[1]));
-        let atom = target.atom(product.a.element, product.b.element).unwrap_or(&target.atoms[0]);
+        let (held, bits) = (layout.count() as f64 * f64::from(self.warps * LANES), product.elements[0].bits());
+        let k = f64::from(product.a.shape[1] * product.a.element.bits() / bits);
+        let atom = product.atom(target).unwrap_or(&target.atoms[0]);
         let rate = match product.unit {
             Unit::Scalar => SCALAR_PRODUCTS_PER_CYCLE,
             Unit::Warp if target.matrix_unit != MatrixUnit::Warp => 0.6 * f64::from(atom.products_per_cycle),
+            Unit::TensorMemory => f64::from(atom.products_per_cycle * product.band_rows() / 128),
             _ => f64::from(atom.products_per_cycle),
         };
         // How many columns reuse an element of `a` that is read from shared memory, and how many rows one of `b`.
         let (columns, rows) = match product.unit {
             Unit::Scalar => (layout.offsets(1).len(), layout.offsets(0).len()),
             Unit::Warp => (4 * layout.offsets(1).len(), 8 * layout.offsets(0).len()),
-            Unit::Warpgroup => (layout.shape[1] as usize, 64),
-            Unit::TensorMemory => (layout.shape[1] as usize, 128),
+            Unit::Warpgroup | Unit::TensorMemory => (layout.shape[1] as usize, product.band_rows() as usize),
         };
         let reads = held * k * (if product.a_in_registers { 0.0 } else { 1.0 / columns as f64 } + 1.0 / rows as f64);
         load.matrix += share * held * k / rate;
-        load.shared += share * reads * f64::from(product.a.element.bits()) / 8.0 / SHARED_BYTES_PER_CYCLE;
+        load.shared += share * reads * f64::from(bits) / 8.0 / SHARED_BYTES_PER_CYCLE;
         load.latency += share * SYNCHRONIZATION_LATENCY;
     }
 }

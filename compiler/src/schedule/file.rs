@@ -120,6 +120,9 @@ impl Rule {
         if !kernel.specializations.iter().any(|specialization| self.covers(specialization)) {
             return Err(format!("no specialisation of `{name}` has the choices {:?}", self.when));
         }
-        if self.variants.is_empty() { Err(format!("a rule for `{name}` lists no variant")) } else { Ok(()) }
+        if self.variants.is_empty() && self.fallback != Some(false) {
+            return Err(format!("a rule for `{name}` lists no variant; to build none, add `fallback: false`"));
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Passes and analyses over Tile IR.
 
 mod facts;
+mod fp8;
 mod masks;
 mod parts;
 mod repeats;
@@ -11,13 +12,15 @@ pub use facts::Facts;
 use warploom_dsl::ir::{Block, Builder, Inst, Kernel, Op, Program};
 use warploom_targets::Target;
 use warploom_types::{Access, ParamId, ParamKind, Signature, SizeExpr};
-pub use widen::{Unit, unit_of};
+pub use widen::{Unit, scales_of, unit_of_dot};
 
 /// Readies a kernel for planning. Its meaning stays.
 pub fn prepare(mut kernel: Kernel, target: &Target) -> Kernel {
     // Only the interpreter prints.
     kernel.program = rewrite(&kernel.program, &mut |_, inst| matches!(inst.op(), Some(Op::Print(_))));
-    kernel.program = scaled::expand(&kernel.program);
+    kernel.program = fp8::fuse_sums(&kernel.program, target);
+    kernel.program = fp8::add_unit_scales(&kernel.program, target);
+    kernel.program = scaled::expand(&kernel.program, target);
     repeats::merge(&mut kernel);
     kernel.program = parts::split(&kernel);
     kernel.program = masks::guard(&kernel.program);

@@ -1,14 +1,18 @@
 //! Turns a block-scaled dot that the target lacks into an ordinary one, whose operands are scaled exactly in 16 bits.
 
-use super::widen::{cast, transpose, untransposed};
+use super::widen::{Unit, cast, transpose, unit_of_dot, untransposed};
 use warploom_dsl::ir::{BinaryOp, Builder, Op, Program, Type};
 use warploom_dsl::ssa::{Kind, Value};
+use warploom_targets::Target;
 use warploom_types::Element;
 
-pub fn expand(program: &Program) -> Program {
+pub fn expand(program: &Program, target: &Target) -> Program {
     let definitions = program.definitions();
     super::rewrite(program, &mut |builder, inst| {
         let (Some(Op::Dot), &[a, b, sums, a_scales, b_scales]) = (inst.op(), &inst.args[..]) else { return false };
+        if unit_of_dot(target, program, inst) != Unit::Scalar {
+            return false;
+        }
         let [b, b_scales] = [b, b_scales].map(|tile| untransposed(builder, &definitions, tile));
         let (a, b) = (scale(builder, a, a_scales), scale(builder, b, b_scales));
         let args = vec![a, transpose(builder, b), sums];

@@ -3,7 +3,7 @@
 use crate::harness::{Case, small_integers};
 use warploom_types::{Element, HostTensor};
 
-fn case<'a>(kernel: &'a str, settings: &'a str) -> Case<'a> {
+pub fn case<'a>(kernel: &'a str, settings: &'a str) -> Case<'a> {
     Case { source: include_str!("kernels/block_scaled.tile"), kernel, settings, fill, ..Case::default() }
 }
 

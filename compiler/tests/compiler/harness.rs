@@ -7,8 +7,9 @@ use warploom_runtime::{Bundle, Cuda, Device, Stream, Tensor, Value};
 use warploom_simulator::Simulator;
 use warploom_types::{Element, HostTensor, Literal, Param, ParamKind, Presence, Signature};
 
-pub const ALL_TARGETS: &str = "sm75,sm80,sm89,sm90,sm100";
+pub const ALL_TARGETS: &str = "sm75,sm80,sm89,sm90,sm100,sm103,sm120";
 
+#[derive(Clone, Copy)]
 pub struct Case<'a> {
     pub source: &'a str,
     /// In place of `source`, for kernels that import from the files beside them.

@@ -1,5 +1,6 @@
 //! The compiler from source to result: its PTX on the simulator, against the interpreter.
 
+mod blackwell;
 mod block_scaled;
 mod dots;
 mod harness;

@@ -2,6 +2,7 @@
 
 mod banded;
 mod scalar;
+mod scaled;
 mod tensor_memory;
 mod warp;
 mod warpgroup;
@@ -20,13 +21,30 @@ const DESCRIPTOR_ADDRESS_BITS: u32 = 0x3ffff;
 
 impl Product {
     fn types(&self) -> MatrixTypes {
-        let accumulator = if self.a.element.is_float() { Element::F32 } else { Element::I32 };
-        MatrixTypes { a: self.a.element, b: self.b.element, accumulator }
+        let [a, b] = self.elements;
+        MatrixTypes { a, b, accumulator: if a.is_float() { Element::F32 } else { Element::I32 } }
+    }
+
+    /// The stored elements of k that one instruction takes.
+    fn depth(&self) -> u32 {
+        256 / self.a.element.bits()
+    }
+
+    /// The block in which the instruction that starts at `k` starts.
+    fn block_at(&self, k: u32) -> u32 {
+        k * self.blocks() / self.a.shape[1]
+    }
+
+    /// The registers of the accumulator in the order in which bands of 64 rows have them.
+    fn fragment_order(&self) -> Vec<usize> {
+        let (n, registers) = (self.b.shape[1], self.accumulator.registers());
+        let in_band = |row: u32| (0..n / 2).map(move |at| [row + at / 2 % 2 * 8, at / 4 * 8 + at % 2]);
+        self.starts(0, 64).into_iter().flat_map(in_band).map(|at| registers.index(&at)).collect()
     }
 
     /// Where each instruction starts along k.
     fn k_steps(&self) -> impl Iterator<Item = u32> {
-        (0..self.a.shape[1]).step_by(self.types().k() as usize)
+        (0..self.a.shape[1]).step_by(self.depth() as usize)
     }
 
     /// The offsets of the accumulator's registers along `axis` that are multiples of `step`.
@@ -36,10 +54,17 @@ impl Product {
 
     /// The four words of `a`, held in registers, that one instruction takes.
     fn a_fragment(&self, a: Tile, row: u32, k: u32) -> [Value; 4] {
-        let (registers, depth) = (a.ty.layout().registers(), self.types().k());
+        let (registers, depth) = (a.ty.layout().registers(), self.depth());
         let word = |(down, along)| a.held[registers.index(&[row + down, k + along]) / (depth as usize / 8)];
         [(0, 0), (8, 0), (0, depth / 2), (8, depth / 2)].map(word)
     }
+}
+
+/// The inverse of taking `order` from a tile's registers.
+fn in_register_order(order: Vec<usize>, values: Vec<Value>) -> Held {
+    let mut held = values.clone();
+    order.into_iter().zip(values).for_each(|(register, value)| held[register] = value);
+    held
 }
 
 /// An operand in shared memory, as the asynchronous units address it.
@@ -72,7 +97,7 @@ impl Role<'_> {
         let sums = || args.get(2).map_or_else(zeros, |sums| sums.held.to_vec());
         match product.unit {
             Unit::Scalar => self.scalar_product(product, args[0], args[1], sums()),
-            Unit::Warp => self.warp_product(product, args[0], args[1], sums()),
+            Unit::Warp => self.warp_product(product, args, sums()),
             Unit::Warpgroup => self.start_in_warpgroup(product, args),
             Unit::TensorMemory => self.start_in_tensor_memory(id, args),
         }

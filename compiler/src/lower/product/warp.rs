@@ -1,5 +1,6 @@
 //! Dots by `ldmatrix` and `mma.sync`.
 
+use super::scaled::LaneScales;
 use crate::layout::{Layout, Registers};
 use crate::lower::numbers::widen_fp8_word;
 use crate::lower::shared::{View, matrix_lanes, sixteen_rows};
@@ -59,19 +60,23 @@ impl Fragments<'_> {
 }
 
 impl Role<'_> {
-    pub(super) fn warp_product(&self, product: &Product, a: Tile, b: Tile, mut sums: Held) -> Held {
-        let (types, fragments) = (product.types(), self.fragments(product, a, b));
+    pub(super) fn warp_product(&self, product: &Product, args: &[Tile], mut sums: Held) -> Held {
+        let (types, fragments) = (product.types(), self.fragments(product, args[0], args[1]));
         if product.is_banded(self.plan.source.target) {
             return self.banded_product(&fragments, &sums);
         }
         let (rows, columns) = (fragments.rows(), fragments.columns());
+        let scales = LaneScales::of(self.m, product, args);
         for k in product.k_steps() {
             let a_fragments: Vec<Vec<Value>> = rows.iter().map(|&row| fragments.a(row, k)).collect();
             for &column in &columns {
                 let b_fragments = fragments.b(column, k);
                 for (&row, a) in rows.iter().zip(&a_fragments) {
                     for (column, b) in (column..).step_by(8).zip(b_fragments.chunks(2)) {
-                        fragments.update(&mut sums, [row, column], |sums| self.multiply_fragments(types, a, b, sums));
+                        fragments.update(&mut sums, [row, column], |sums| match &scales {
+                            Some(scales) => self.m.scaled_mma(types, a, b, sums, scales.at([row, column], k)),
+                            None => self.multiply_fragments(types, a, b, sums),
+                        });
                     }
                 }
             }

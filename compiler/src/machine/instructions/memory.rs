@@ -167,9 +167,11 @@ impl Emitter {
     }
 
     /// Starts loading a box into the first `blocks` blocks of the cluster. `coordinates` are outermost first.
-    pub fn tensor_load(&self, to: Value, map: Value, coordinates: &[Value], barrier: Value, blocks: u32) {
+    /// With `local`, a load for one block names only that block's memory.
+    pub fn tensor_load(&self, to: Value, map: Value, coordinates: &[Value], barrier: Value, blocks: u32, local: bool) {
+        let space = if local && blocks == 1 { "cta" } else { "cluster" };
         let (rank, list) = (coordinates.len(), operand_list(3, coordinates.len()));
-        let copy = format!("cp.async.bulk.tensor.{rank}d.shared::cluster.global.tile.mbarrier::complete_tx::bytes");
+        let copy = format!("cp.async.bulk.tensor.{rank}d.shared::{space}.global.tile.mbarrier::complete_tx::bytes");
         let operands = format!("[$0], [$1, {list}], [$2]");
         let text = match blocks {
             1 => format!("{copy} {operands};"),
