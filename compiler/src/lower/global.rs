@@ -168,6 +168,10 @@ impl Role<'_> {
             };
             hold(m, element, elements)
         });
+        if ty.is_scalar() {
+            // The plan has put it where its latency is hidden.
+            m.pin(&held);
+        }
         if ty.element == Element::Bool { from_words(m, Element::Bool, 8, &held, layout.count()) } else { held }
     }
 

@@ -12,6 +12,7 @@ mod prefetch;
 mod products;
 mod registers;
 mod roles;
+mod scalars;
 mod scales;
 mod stores;
 mod warm;
@@ -223,6 +224,7 @@ impl<'a> Plan<'a> {
             None => prefetch::apply(draft, source.target, &schedule),
         };
         let compute = if schedule.turns { roles::take_turns(compute, &draft.products) } else { compute };
+        let compute = scalars::apply(source, &draft.products, compute);
         debug_assert_eq!(producer.iter().chain([&compute]).try_for_each(verify), Ok(()));
         Ok(Self { source, draft, schedule, memory, registers, compute, producer })
     }
