@@ -8,12 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-const STD: [(&str, &str); 8] = [
+const STD: [(&str, &str); 10] = [
     ("activation", include_str!("../../std/activation.tile")),
     ("formats", include_str!("../../std/formats.tile")),
     ("histogram", include_str!("../../std/histogram.tile")),
     ("math", include_str!("../../std/math.tile")),
     ("norm", include_str!("../../std/norm.tile")),
+    ("quantize", include_str!("../../std/quantize.tile")),
+    ("rotation", include_str!("../../std/rotation.tile")),
     ("scales", include_str!("../../std/scales.tile")),
     ("selection", include_str!("../../std/selection.tile")),
     ("softmax", include_str!("../../std/softmax.tile")),
