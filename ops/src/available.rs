@@ -9,7 +9,7 @@ use warploom_runtime::Element::{F16, I32};
 use warploom_runtime::TensorView;
 
 /// The names that [`Operators::check_available`] takes.
-pub const OPERATOR_NAMES: [&str; 8] = [
+pub const OPERATOR_NAMES: [&str; 11] = [
     "linear",
     "attention",
     "block_sparse_attention",
@@ -18,6 +18,9 @@ pub const OPERATOR_NAMES: [&str; 8] = [
     "sol_attn",
     "sol_attn_rows",
     "spike_attention",
+    "ssb_prepare",
+    "ssb_finish",
+    "flux_single_block",
 ];
 
 impl Operators {
@@ -39,6 +42,7 @@ impl Operators {
             "sol_attn" => &sol_attn(wide, wide, wide),
             "sol_attn_rows" => &sol_attn_rows(wide, wide, wide),
             "spike_attention" => &spike_attention(wide, wide, wide),
+            "ssb_prepare" | "ssb_finish" | "flux_single_block" => &crate::flux::smallest_block()?,
             _ => return Err(refusal!("operator", "is {operator:?}, but must be {}", check::either(&OPERATOR_NAMES))),
         };
         let apart = |(place, output): (u64, Output)| TensorView::contiguous(place << 32, output.element, &output.shape);

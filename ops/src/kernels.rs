@@ -35,6 +35,13 @@ macro_rules! stock_kernels {
 stock_kernels! {
     Linear = "linear",
     LinearSwiglu = "linear_swiglu",
+    SsbModulation = "ssb_modulation",
+    SsbLongestRow = "ssb_longest_row",
+    SsbNormalize = "ssb_normalize",
+    SsbQuantize = "ssb_quantize",
+    SsbExpand = "ssb_expand",
+    SsbContract = "ssb_contract",
+    SsbWiden = "ssb_widen",
     Attention = "attention",
     BlockSparseAttention = "block_sparse_attention",
     Survey = "survey",

@@ -9,6 +9,7 @@ mod block_sparse;
 mod check;
 mod dense;
 mod draft;
+mod flux;
 mod int8;
 mod kernels;
 mod linear;
@@ -29,6 +30,10 @@ pub use attention::{Attention, MAX_HEAD_SIZE, attention};
 pub use available::OPERATOR_NAMES;
 pub use block_sparse::{BlockSparseAttention, block_sparse_attention};
 pub use draft::{DraftAttention, DraftProxy, PrefixPrecision, draft_attention, draft_partition};
+pub use flux::{
+    FluxSingleBlock, Layer, ModulationRange, SsbFinish, SsbPrepare, flux_single_block, split_heads, ssb_finish,
+    ssb_prepare,
+};
 pub use int8::{
     Int8Attention, Int8AttentionFromPrequantized, PrequantizeInt8Attention, int8_attention,
     int8_attention_from_prequantized, prequantize_int8_attention,

@@ -77,6 +77,18 @@ impl Operators {
         Self { architecture: Some(architecture.to_owned()), kernels: [const { OnceLock::new() }; _], ..self }
     }
 
+    /// Whether the device's tensor cores take this float type as it is. Kernels widen one that they do not.
+    pub fn multiplies(&self, element: Element) -> bool {
+        let first = match element {
+            Element::E2m1 => 100,
+            Element::E4m3 | Element::E5m2 => 89,
+            Element::Bf16 => 80,
+            Element::F16 => 0,
+            _ => return false,
+        };
+        self.device.description().capability >= first
+    }
+
     /// Checks the call and queues it on `stream`. It neither waits nor allocates device memory.
     pub fn run(&self, call: &impl Operator, outputs: &[TensorView], stream: Stream) -> Result<(), Error> {
         call.launches(outputs, &mut |kernel, arguments| self.kernel(kernel)?.launch(arguments, stream))

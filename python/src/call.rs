@@ -11,7 +11,7 @@ use pyo3::{
     prelude::*,
     types::{PyCapsule, PyTuple},
 };
-use warploom_ops::Operator;
+use warploom_ops::{Error, Launcher, Operator, Outputs};
 use warploom_runtime::{Stream, TensorView};
 
 pub struct Call<'a, 'py> {
@@ -73,11 +73,18 @@ impl<'a, 'py> Call<'a, 'py> {
         }
     }
 
+    /// Where the tensors so far are.
+    pub fn site(&self) -> PyResult<&'static Site> {
+        Site::of(self.place()?)
+    }
+
+    fn place(&self) -> PyResult<Place> {
+        Ok(self.first.ok_or_else(|| PyTypeError::new_err("a call needs a tensor, to say where it runs"))?.1)
+    }
+
     /// Lets `work` launch on the tensors' device, while other Python threads run.
     pub fn launch(self, work: impl FnOnce(&'static Site, Stream) -> PyResult<()> + Send) -> PyResult<()> {
-        let (_, place) =
-            self.first.ok_or_else(|| PyTypeError::new_err("a call needs a tensor, to say where it runs"))?;
-        let site = Site::of(place)?;
+        let (place, site) = (self.place()?, self.site()?);
         let stream = match (place, self.like) {
             (Place::Gpu(ordinal), Some((torch, ..))) => torch.current_stream(self.py, ordinal)?,
             _ => Stream::DEFAULT,
@@ -114,6 +121,27 @@ impl<'a, 'py> Call<'a, 'py> {
         // PyTorch's allocator hands the scratch out again only to later work on this stream.
         tensors.truncate(outputs.iter().filter(|output| !output.is_scratch()).count());
         Ok(if tensors.len() == 1 { tensors.remove(0) } else { PyTuple::new(py, tensors)?.into_any() })
+    }
+
+    /// As `run`, for an attention whose result is `[B, H, S, D]`, or with `tokens_first` is to be `[B, S, H, D]`.
+    pub fn attend(self, operator: impl Operator + Sync, tokens_first: bool) -> PyResult<Bound<'py, PyAny>> {
+        if tokens_first { self.run(TokensFirst(operator)) } else { self.run(operator) }
+    }
+}
+
+struct TokensFirst<O>(O);
+
+impl<O: Operator> Operator for TokensFirst<O> {
+    fn outputs(&self) -> Result<Outputs, Error> {
+        let mut outputs = self.0.outputs()?;
+        outputs[0].shape.swap(1, 2);
+        Ok(outputs)
+    }
+
+    fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
+        let mut outputs = outputs.to_vec();
+        outputs[0] = outputs[0].transpose(1, 2)?;
+        self.0.launches(&outputs, launch)
     }
 }
 

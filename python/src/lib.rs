@@ -6,6 +6,7 @@ mod call;
 mod dlpack;
 mod draft;
 mod error;
+mod flux;
 mod kernel;
 mod lazy;
 mod low_bit;
@@ -23,11 +24,12 @@ mod _native {
     use crate::{
         draft::{draft_attention, draft_partition},
         error::{CompileError, NeedsDispatcher},
+        flux::{flux_single_block, ssb_finish, ssb_prepare},
         kernel::{Kernel, compile, load},
         low_bit::{
             int8_attention, int8_attention_from_prequantized, prequantize_int8_attention, temporal_int8_attention,
         },
-        operators::{attention, attention_with_lse, block_sparse_attention, check_available, linear},
+        operators::{attention, attention_with_lse, block_sparse_attention, check_available, linear, multiplies},
         routed::{sol_attn, sol_attn_rows, spike_attention, temporal_sol_attn},
         torch::{attach_torch, refuse_gradient},
         tuning::{RecordedCall, record},

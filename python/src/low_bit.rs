@@ -61,11 +61,12 @@ pub fn temporal_int8_attention<'py>(
     bounds: [usize; 6],
     penalty: [f32; 4],
     scale: Option<f32>,
+    tokens_first: bool,
 ) -> PyResult<Object<'py>> {
     let mut call = Call::new(q.py());
     let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
     let policy = policy(call.input("frame_times", frame_times)?, bounds, penalty);
-    call.run(TemporalInt8Attention { q, k, v, policy, scale })
+    call.attend(TemporalInt8Attention { q, k, v, policy, scale }, tokens_first)
 }
 
 /// From the fields of Python's `TemporalPolicy`, in their order.

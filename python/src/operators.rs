@@ -8,8 +8,7 @@ use crate::{
     torch::Torch,
 };
 use pyo3::prelude::*;
-use warploom_ops::{Attention, BlockSparseAttention, Error, Launcher, Linear, Operator, Outputs};
-use warploom_runtime::TensorView;
+use warploom_ops::{Attention, BlockSparseAttention, Linear};
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -43,23 +42,6 @@ pub fn linear<'py>(
     call.run(operator)
 }
 
-/// Gives `o` as `[B, Sq, H, Dv]`.
-struct TokensFirst<'a>(Attention<'a>);
-
-impl Operator for TokensFirst<'_> {
-    fn outputs(&self) -> Result<Outputs, Error> {
-        let mut outputs = self.0.outputs()?;
-        outputs[0].shape.swap(1, 2);
-        Ok(outputs)
-    }
-
-    fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-        let mut outputs = outputs.to_vec();
-        outputs[0] = outputs[0].transpose(1, 2)?;
-        self.0.launches(&outputs, launch)
-    }
-}
-
 /// An operator's schema fixes the number of its results, so there are two of these.
 macro_rules! attention {
     ($name:ident, return_lse: $return_lse:literal) => {
@@ -79,7 +61,7 @@ macro_rules! attention {
             let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
             let attn_mask = call.optional("attn_mask", attn_mask)?;
             let operator = Attention { q, k, v, attn_mask, is_causal, scale, return_lse: $return_lse, precision };
-            if tokens_first { call.run(TokensFirst(operator)) } else { call.run(operator) }
+            call.attend(operator, tokens_first)
         }
     };
 }
@@ -97,6 +79,7 @@ pub fn block_sparse_attention<'py>(
     block_size: [usize; 2],
     scale: Option<f32>,
     precision: &str,
+    tokens_first: bool,
 ) -> PyResult<Object<'py>> {
     let precision = precision.parse().map_err(error::from_operator)?;
     let mut call = Call::new(q.py());
@@ -104,11 +87,21 @@ pub fn block_sparse_attention<'py>(
     let block_indices = call.input("block_indices", block_indices)?;
     let block_counts = call.input("block_counts", block_counts)?;
     let block_size = block_size.into();
-    call.run(BlockSparseAttention { q, k, v, block_indices, block_counts, block_size, scale, precision })
+    call.attend(
+        BlockSparseAttention { q, k, v, block_indices, block_counts, block_size, scale, precision },
+        tokens_first,
+    )
 }
 
 /// Raises what a call would on this GPU, or with `None` on CPU tensors.
 #[pyfunction]
 pub fn check_available(operator: &str, gpu: Option<usize>) -> PyResult<()> {
     Site::of(gpu.map_or(Place::Host, Place::Gpu))?.operators.check_available(operator).map_err(error::from_operator)
+}
+
+/// Whether the tensor cores of this GPU, or with `None` of the simulated one, take a type such as `e4m3` as it is.
+#[pyfunction]
+pub fn multiplies(element: &str, gpu: Option<usize>) -> PyResult<bool> {
+    let operators = &Site::of(gpu.map_or(Place::Host, Place::Gpu))?.operators;
+    Ok(element.parse().is_ok_and(|element| operators.multiplies(element)))
 }

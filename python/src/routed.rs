@@ -118,12 +118,13 @@ pub fn temporal_sol_attn<'py>(
     token_aug: i64,
     sink_q: Vec<i64>,
     return_route: bool,
+    tokens_first: bool,
 ) -> Results<'py> {
     let mut call = Call::new(q.py());
     let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
     let policy = policy(call.input("frame_times", frame_times)?, bounds, penalty);
     let (token_aug, sink_q) = (count("token_aug", token_aug)?, range("sink_q", &sink_q)?);
-    listed(call.run(TemporalSolAttention { q, k, v, policy, tau, token_aug, sink_q, return_route })?)
+    listed(call.attend(TemporalSolAttention { q, k, v, policy, tau, token_aug, sink_q, return_route }, tokens_first)?)
 }
 
 #[pyfunction]
@@ -138,6 +139,7 @@ pub fn spike_attention<'py>(
     scale: Option<f32>,
     return_stats: bool,
     return_route: bool,
+    tokens_first: bool,
 ) -> Results<'py> {
     let mut call = Call::new(q.py());
     let operator = SpikeAttention {
@@ -152,5 +154,5 @@ pub fn spike_attention<'py>(
         return_stats,
         return_route,
     };
-    listed(call.run(operator)?)
+    listed(call.attend(operator, tokens_first)?)
 }

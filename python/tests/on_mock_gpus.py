@@ -19,6 +19,9 @@ def calls(gpu):
 
     q = torch.zeros(1, 1, 64, 64, dtype=torch.float16).as_subclass(tensors_of(gpu))
     lists, wide = q[..., :1, :1].int(), q.view(1, 32, 1, 128)
+    x, weight = q.view(1, 32, 128), q.new_zeros(512, 256)
+    first = [own for rows in (384, 512) for own in (weight[:rows, :128], None, weight[:rows, 0])]
+    prepare, last = (x, x[:, 0], None, *first, x[0, 0], x[0, 0]), (weight[:128], None, x[0, 0])
     return {
         "linear": lambda: warploom.linear(q, q[0, 0]),
         "attention": lambda: warploom.attention(q, q, q),
@@ -28,4 +31,7 @@ def calls(gpu):
         "sol_attn": lambda: warploom.sol_attn(wide, wide, wide),
         "sol_attn_rows": lambda: warploom.sol_attn_rows(wide, wide, wide),
         "spike_attention": lambda: warploom.spike_attention(q, q, q),
+        "ssb_prepare": lambda: warploom.ssb_prepare(*prepare),
+        "ssb_finish": lambda: warploom.ssb_finish(x, x, x, x[:, :1], *last),
+        "flux_single_block": lambda: warploom.flux_single_block(*prepare, *last),
     }

@@ -7,6 +7,7 @@ from . import temporal_attention
 from ._aliases import install_aliases
 from ._availability import check_available, is_available
 from ._draft import draft_attention, draft_attention_is_available, draft_partition
+from ._flux import flux_single_block, ssb_finish, ssb_prepare
 from ._int8 import (
     PrequantizedAttention,
     int8_attention,
@@ -49,6 +50,7 @@ __all__ = [
     "draft_attention",
     "draft_attention_is_available",
     "draft_partition",
+    "flux_single_block",
     "install_aliases",
     "int8_attention",
     "int8_attention_from_prequantized",
@@ -69,6 +71,8 @@ __all__ = [
     "sol_attn_rows_is_available",
     "spike_attention",
     "spike_attention_is_available",
+    "ssb_finish",
+    "ssb_prepare",
     "temporal_attention",
     "tune",
 ]

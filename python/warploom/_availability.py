@@ -12,14 +12,23 @@ if TYPE_CHECKING:
     import torch
 
 
+def gpu_of(device: str | torch.device) -> int | None:
+    named = re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", str(device))
+    if not named:
+        raise RuntimeError(f"{device} is neither an NVIDIA GPU nor the CPU")
+    return None if named[0] == "cpu" else int(named[1] or current_gpu())
+
+
+def multiplies(element: str, device: str | torch.device) -> bool:
+    """Whether the tensor cores that serve this device take `"e4m3"` or `"e2m1"` as it is."""
+    return _native.multiplies(element, gpu_of(device))
+
+
 def check_available(operator: str, device: str | torch.device = "cuda") -> None:
     """Raises the RuntimeError that a call of one of `OPERATORS` would raise on tensors of this device."""
     if operator not in _native.OPERATORS:
         raise ValueError(f"there is no operator {operator!r}; the operators are {', '.join(_native.OPERATORS)}")
-    named = re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", str(device))
-    if not named:
-        raise RuntimeError(f"{device} is neither an NVIDIA GPU nor the CPU")
-    _native.check_available(operator, None if named[0] == "cpu" else int(named[1] or current_gpu()))
+    _native.check_available(operator, gpu_of(device))
 
 
 def is_available(operator: str, device: str | torch.device = "cuda") -> bool:

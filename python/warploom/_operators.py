@@ -43,6 +43,10 @@ def linear(
     return y
 
 
+def heads_first(q: Tensor, k: Tensor, v: Tensor, tokens_first: bool) -> tuple[Tensor, Tensor, Tensor]:
+    return (q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)) if tokens_first else (q, k, v)
+
+
 @overload
 def attention(
     q: Tensor,
@@ -54,6 +58,7 @@ def attention(
     scale: float | None = ...,
     precision: Precision = ...,
     return_lse: Literal[False] = ...,
+    tokens_first: bool = ...,
 ) -> Tensor: ...
 @overload
 def attention(
@@ -66,6 +71,7 @@ def attention(
     scale: float | None = ...,
     precision: Precision = ...,
     return_lse: Literal[True],
+    tokens_first: bool = ...,
 ) -> tuple[Tensor, Tensor]: ...
 def attention(
     q: Tensor,
@@ -77,6 +83,7 @@ def attention(
     scale: float | None = None,
     precision: Precision = "exact",
     return_lse: bool = False,
+    tokens_first: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`softmax(scale * q @ k.mT + attn_mask) @ v`. A query that sees no key gives zeros.
 
@@ -90,9 +97,11 @@ def attention(
         precision: `"exact"` multiplies in the type of `q`. `"int8"` quantizes queries, keys, weights and values,
             `"int8-fp16"` only the first two, and `"int8-fp8"` the last two to e4m3. `"nvfp4"` runs as `"int8"`.
         return_lse: Also return each query's log-sum-exp of its scores, as float32 `[B, H, Sq]`.
+        tokens_first: `q`, `k`, `v` and the result are `[B, S, H, D]`.
     """
     name = "attention_with_lse" if return_lse else "attention"
-    results: Tensor | tuple[Tensor, Tensor] = run_operator(name, q, k, v, attn_mask, is_causal, scale, precision, False)
+    options = attn_mask, is_causal, scale, precision, tokens_first
+    results: Tensor | tuple[Tensor, Tensor] = run_operator(name, *heads_first(q, k, v, tokens_first), *options)
     return results
 
 
@@ -106,6 +115,7 @@ def block_sparse_attention(
     block_size: tuple[int, int] = (64, 64),
     scale: float | None = None,
     precision: Precision = "exact",
+    tokens_first: bool = False,
 ) -> Tensor:
     """As `attention`, where each block of queries sees only the blocks of keys on its list.
 
@@ -114,7 +124,6 @@ def block_sparse_attention(
         block_counts: int32 `[B, H, query blocks]`: how many entries of each list count.
         block_size: The queries and the keys in a block: 64 or 128 each.
     """
-    o: Tensor = run_operator(
-        "block_sparse_attention", q, k, v, block_indices, block_counts, block_size, scale, precision
-    )
+    options = block_indices, block_counts, block_size, scale, precision, tokens_first
+    o: Tensor = run_operator("block_sparse_attention", *heads_first(q, k, v, tokens_first), *options)
     return o

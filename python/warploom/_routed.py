@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ._availability import is_available
 from ._dispatch import run_operator
+from ._operators import heads_first
 
 if TYPE_CHECKING:
     import torch
@@ -108,6 +109,7 @@ def spike_attention(
     scale: float | None = None,
     return_stats: bool = False,
     return_route: bool = False,
+    tokens_first: bool = False,
 ) -> Any:
     """Each block of queries sees itself, and the other blocks that score highest, up to a cap.
 
@@ -120,9 +122,10 @@ def spike_attention(
         return_stats: After the result, return a dict of `kept_events_pct` and `flops_saved_pct`. They are tensors of
             one number, so that the call need not wait for the GPU.
         return_route: Return `block_indices` and `block_counts` last.
+        tokens_first: `q`, `k`, `v` and the result are `[B, T, H, D]`.
     """
-    options = tau, event_cap_pct, sink_tokens, precision, scale, return_stats, return_route
-    results = run_operator("spike_attention", q, k, v, *options)
+    options = tau, event_cap_pct, sink_tokens, precision, scale, return_stats, return_route, tokens_first
+    results = run_operator("spike_attention", *heads_first(q, k, v, tokens_first), *options)
     if return_stats:
         o, stats, *route = results
         return (o, {"kept_events_pct": stats[0], "flops_saved_pct": stats[1]}, *route)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._dispatch import float_tensor, run_operator
 from ._int8 import int8_attention_is_available as is_available
+from ._operators import heads_first
 from ._routed import NO_BLOCKS, one_or_several
 
 if TYPE_CHECKING:
@@ -63,9 +64,12 @@ class TemporalPolicy:
         )
 
 
-def int8_attention(q: Tensor, k: Tensor, v: Tensor, policy: TemporalPolicy, *, scale: float | None = None) -> Tensor:
+def int8_attention(
+    q: Tensor, k: Tensor, v: Tensor, policy: TemporalPolicy, *, scale: float | None = None, tokens_first: bool = False
+) -> Tensor:
     """`warploom.int8_attention` with the policy's bias, on float16 or bfloat16 `[B, H, tokens, 128]` of one shape."""
-    o: Tensor = run_operator("temporal_int8_attention", q, k, v, *policy._arguments(q), scale)
+    heads = heads_first(q, k, v, tokens_first)
+    o: Tensor = run_operator("temporal_int8_attention", *heads, *policy._arguments(q), scale, tokens_first)
     return o
 
 
@@ -79,10 +83,11 @@ def sol_attn(
     token_aug: int = 256,
     sink_q: Sequence[int] = NO_BLOCKS,
     return_route: bool = False,
+    tokens_first: bool = False,
 ) -> Any:
     """`warploom.sol_attn` with the policy's bias, on `[B, H, tokens, 128]`. Blocks before the target are sinks.
 
     `tau` is from 0 to 4, `token_aug` has no effect, and `sink_q` must lie within the blocks of queries.
     """
-    options = tau, token_aug, sink_q, return_route
-    return one_or_several(run_operator("temporal_sol_attn", q, k, v, *policy._arguments(q), *options))
+    heads, options = heads_first(q, k, v, tokens_first), (tau, token_aug, sink_q, return_route, tokens_first)
+    return one_or_several(run_operator("temporal_sol_attn", *heads, *policy._arguments(q), *options))

@@ -13,6 +13,7 @@ mod attention;
 mod block_sparse;
 mod calls;
 mod draft;
+mod flux;
 mod linear;
 mod low_bit;
 mod real_sizes;

@@ -2,5 +2,6 @@
 
 from . import dense as dense
 from . import draft as draft
+from . import flux as flux
 from . import low_bit as low_bit
 from . import routed as routed

@@ -31,7 +31,8 @@ def fake_attention_with_lse(q: Tensor, k: Tensor, v: Tensor, *rest: object) -> t
 
 HEADS = "Tensor q, Tensor k, Tensor v"
 SOFTMAX = 'float? scale=None, str precision="exact"'
-ATTENTION = f"({HEADS}, Tensor? attn_mask=None, bool is_causal=False, {SOFTMAX}, bool tokens_first=False)"
+LAYOUT = "bool tokens_first=False"
+ATTENTION = f"({HEADS}, Tensor? attn_mask=None, bool is_causal=False, {SOFTMAX}, {LAYOUT})"
 define(
     "linear",
     "(Tensor x, Tensor weight, Tensor? bias=None, str? activation=None, Tensor? gate=None, Tensor? residual=None,"
@@ -43,7 +44,7 @@ define("attention", f"{ATTENTION} -> Tensor", _native.attention, fake_dense_atte
 define("attention_with_lse", f"{ATTENTION} -> (Tensor, Tensor)", _native.attention_with_lse, fake_attention_with_lse)
 define(
     "block_sparse_attention",
-    f"({HEADS}, Tensor block_indices, Tensor block_counts, int[2] block_size=[64, 64], {SOFTMAX}) -> Tensor",
+    f"({HEADS}, Tensor block_indices, Tensor block_counts, int[2] block_size=[64, 64], {SOFTMAX}, {LAYOUT}) -> Tensor",
     _native.block_sparse_attention,
-    fake_attention,
+    fake_dense_attention,
 )

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .. import _native
 from .._torch import define
-from .dense import HEADS, fake_attention
+from .dense import HEADS, LAYOUT, fake_attention, fake_dense_attention
 
 
 def fake_codes(q: Tensor, *_: object) -> Tensor:
@@ -39,7 +39,7 @@ define(
 POLICY = "Tensor frame_times, SymInt[6] bounds, float[] penalty"
 define(
     "temporal_int8_attention",
-    f"({HEADS}, {POLICY}, float? scale=None) -> Tensor",
+    f"({HEADS}, {POLICY}, float? scale=None, {LAYOUT}) -> Tensor",
     _native.temporal_int8_attention,
-    fake_attention,
+    fake_dense_attention,
 )

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .. import _native
 from .._torch import define
-from .dense import HEADS
+from .dense import HEADS, LAYOUT
 from .low_bit import POLICY
 
 
@@ -21,13 +21,21 @@ def fake_routed(token_axis: int, q: Tensor, k: Tensor, *rest: object) -> list[Te
     return [q.new_empty(q.shape), *(fake_route(q, k, token_axis) if return_route else [])]
 
 
+def fake_by_head(q: Tensor, k: Tensor, *rest: object) -> list[Tensor]:
+    *rest_of_call, tokens_first = rest
+    if tokens_first:
+        return fake_routed(1, q.transpose(1, 2), k.transpose(1, 2), *rest_of_call)
+    return fake_routed(2, q, k, *rest_of_call)
+
+
 def fake_spike(q: Tensor, k: Tensor, *rest: object) -> list[Tensor]:
-    (o, *route), return_stats = fake_routed(2, q, k, *rest), rest[-2]
+    (o, *route), return_stats = fake_by_head(q, k, *rest), rest[-3]
     return [o, *([q.new_empty(2, dtype=torch.float32)] if return_stats else []), *route]
 
 
 SINKS = "int[] sink_blocks, int[] sink_q"
 ROUTED = "bool return_route) -> Tensor[]"
+BY_HEAD = f"bool return_route, {LAYOUT}) -> Tensor[]"
 define(
     "sol_attn",
     f"({HEADS}, float tau, float? scale, {SINKS}, Tensor? key_bias, float topk_ratio, bool tail, Tensor? block_len,"
@@ -44,14 +52,14 @@ define(
 )
 define(
     "temporal_sol_attn",
-    f"({HEADS}, {POLICY}, float tau, int token_aug, int[] sink_q, {ROUTED}",
+    f"({HEADS}, {POLICY}, float tau, int token_aug, int[] sink_q, {BY_HEAD}",
     _native.temporal_sol_attn,
-    functools.partial(fake_routed, 2),
+    fake_by_head,
 )
 define(
     "spike_attention",
     f"({HEADS}, float tau, float event_cap_pct, SymInt sink_tokens, str precision, float? scale, bool return_stats,"
-    f" {ROUTED}",
+    f" {BY_HEAD}",
     _native.spike_attention,
     fake_spike,
 )

@@ -2,6 +2,7 @@
 
 mod attention;
 pub mod draft;
+pub mod flux;
 mod linear;
 pub mod routed;
 
