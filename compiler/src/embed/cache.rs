@@ -38,9 +38,10 @@ impl Cache {
         if let Some(bundle) = fs::read(&path).ok().and_then(|bytes| Bundle::from_bytes(bytes).ok()) {
             return Ok(bundle);
         }
-        let bundle = compile()?;
-        fs::write(&path, bundle.to_bytes()?).map_err(at(&path))?;
-        Ok(bundle)
+        let bytes = compile()?.to_bytes()?;
+        fs::write(&path, &bytes).map_err(at(&path))?;
+        // Compressed, it takes little memory, and goes into the crate's bundle as it is.
+        Ok(Bundle::from_bytes(bytes)?)
     }
 }
 

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 use warploom_dsl::Module;
 use warploom_runtime::Bundle;
-use warploom_runtime::manifest::{FORMAT_VERSION, Manifest};
 use warploom_targets::Target;
 
 /// Compiles a `.tile` file, or all of those under a folder, in parallel and each with its schedules.
@@ -40,21 +39,7 @@ pub fn compile_sources(path: &Path, targets: &[&'static Target], cache: Option<&
 
 /// The kernels of all these bundles, with their variants for these targets.
 pub fn merge(bundles: &[Bundle], targets: &[&Target]) -> Result<Bundle, Error> {
-    let (mut kernels, mut modules) = (Vec::new(), BTreeMap::new());
-    for bundle in bundles {
-        for mut kernel in bundle.manifest().kernels.iter().cloned() {
-            for specialization in &mut kernel.specializations {
-                specialization
-                    .variants
-                    .retain(|variant| targets.iter().any(|target| target.name == variant.target.name));
-                for variant in &specialization.variants {
-                    modules.insert(variant.module.clone(), bundle.ptx(&variant.module)?.into_owned());
-                }
-            }
-            kernels.push(kernel);
-        }
-    }
-    Ok(Bundle::new(Manifest { format_version: FORMAT_VERSION, kernels }, modules))
+    Ok(Bundle::merge(bundles, |variant| targets.iter().any(|target| target.name == variant.target.name)))
 }
 
 fn find_sources(path: &Path) -> Result<Vec<PathBuf>, Error> {

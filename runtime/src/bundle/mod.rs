@@ -1,5 +1,6 @@
 //! A manifest and its PTX, in memory, as one file or as a folder.
 
+mod differences;
 mod folder;
 mod packed;
 mod validate;
@@ -8,11 +9,12 @@ pub(crate) use validate::MAX_TENSOR_MAP_RANK;
 
 use crate::{
     Device, Error, Kernel,
-    manifest::{FORMAT_VERSION, Manifest},
+    manifest::{FORMAT_VERSION, Manifest, Variant},
 };
-use std::{borrow::Cow, collections::BTreeMap, fmt, io, ops::Range, path::PathBuf, sync::Arc};
+use packed::{FILE_VERSION, Frame, Packed};
+use std::{borrow::Cow, collections::BTreeMap, fmt, io, path::PathBuf, sync::Arc};
 
-/// The most that a manifest or a module may take up as text.
+/// The most that a manifest, a module or a group of modules may take up.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 /// Size expressions nest deeper than RON allows by default.
 const MAX_RON_DEPTH: usize = 512;
@@ -23,16 +25,15 @@ pub struct Bundle(Arc<Contents>);
 
 struct Contents {
     manifest: Manifest,
-    modules: BTreeMap<String, Part<String>>,
+    modules: BTreeMap<String, Part<String, Packed>>,
     /// What ptxas made of some or all of the modules.
-    cubins: BTreeMap<String, Part<Vec<u8>>>,
-    /// What [`Part::Compressed`] points into.
-    packed: Cow<'static, [u8]>,
+    cubins: BTreeMap<String, Part<Vec<u8>, Frame>>,
 }
 
-enum Part<T> {
-    Plain(T),
-    Compressed(Range<usize>),
+#[derive(Clone)]
+enum Part<Plain, Compressed> {
+    Plain(Plain),
+    Compressed(Compressed),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,7 +41,7 @@ pub enum BundleError {
     #[error("this is not a Warploom bundle")]
     NotABundle,
     #[error(
-        "the bundle has format version {0}, but this Warploom reads version {FORMAT_VERSION}; rebuild the bundle, or use the release that built it"
+        "the bundle has format version {0}, but this Warploom reads files up to version {FILE_VERSION} and folders of version {FORMAT_VERSION}; rebuild the bundle, or use the release that built it"
     )]
     Version(u32),
     #[error("the bundle is truncated: it has {found} of {expected} bytes")]
@@ -69,7 +70,25 @@ impl Bundle {
     ) -> Self {
         let modules = modules.into_iter().map(|(name, ptx)| (name, Part::Plain(ptx))).collect();
         let cubins = cubins.into_iter().map(|(name, cubin)| (name, Part::Plain(cubin))).collect();
-        Self(Arc::new(Contents { manifest, modules, cubins, packed: Cow::Borrowed(&[]) }))
+        Self(Arc::new(Contents { manifest, modules, cubins }))
+    }
+
+    /// The kernels of all these bundles, with the variants that `keep` accepts and no cubins. Nothing is decompressed.
+    pub fn merge(bundles: &[Self], keep: impl Fn(&Variant) -> bool) -> Self {
+        let (mut kernels, mut modules) = (Vec::new(), BTreeMap::new());
+        for bundle in bundles {
+            for mut kernel in bundle.manifest().kernels.iter().cloned() {
+                for specialization in &mut kernel.specializations {
+                    specialization.variants.retain(&keep);
+                    let used = specialization.variants.iter().map(|variant| &variant.module);
+                    let parts = used.filter_map(|name| bundle.0.modules.get_key_value(name));
+                    modules.extend(parts.map(|(name, part)| (name.clone(), part.clone())));
+                }
+                kernels.push(kernel);
+            }
+        }
+        let manifest = Manifest { format_version: FORMAT_VERSION, kernels };
+        Self(Arc::new(Contents { manifest, modules, cubins: BTreeMap::new() }))
     }
 
     pub fn manifest(&self) -> &Manifest {
@@ -91,9 +110,7 @@ impl Bundle {
     pub fn ptx(&self, module: &str) -> Result<Cow<'_, str>, BundleError> {
         match self.0.modules.get(module) {
             Some(Part::Plain(ptx)) => Ok(ptx.into()),
-            Some(Part::Compressed(range)) => {
-                Ok(String::from_utf8(self.decompress(range, module)?).map_err(malformed)?.into())
-            }
+            Some(Part::Compressed(packed)) => Ok(packed.text(module)?.into()),
             None => Err(BundleError::Malformed(format!("it has no module `{module}`"))),
         }
     }
@@ -102,13 +119,9 @@ impl Bundle {
     pub fn cubin(&self, module: &str) -> Result<Option<Cow<'_, [u8]>>, BundleError> {
         Ok(match self.0.cubins.get(module) {
             Some(Part::Plain(cubin)) => Some(cubin.into()),
-            Some(Part::Compressed(range)) => Some(self.decompress(range, module)?.into()),
+            Some(Part::Compressed(frame)) => Some(frame.decompress(module)?.into()),
             None => None,
         })
-    }
-
-    fn decompress(&self, range: &Range<usize>, module: &str) -> Result<Vec<u8>, BundleError> {
-        packed::decompress(&self.0.packed[range.clone()], module)
     }
 
     /// Readies a kernel for launches on a device. Its variants are loaded on first use, so keep the result.

@@ -1,5 +1,5 @@
 use crate::{fixture::*, recorder::Recorder};
-use std::fs;
+use std::{collections::BTreeMap, fs};
 use warploom_runtime::{Bundle, Stream, manifest::*};
 use warploom_types::{ParamId, SizeExpr, SizeId, SizeOp};
 
@@ -20,6 +20,35 @@ fn bytes_round_trip_and_repeat() {
 }
 
 #[test]
+fn a_file_of_the_first_format_still_opens() {
+    let old = Bundle::from_bytes(&include_bytes!("first_format.bundle")[..]).unwrap();
+    let new = Bundle::from_bytes(old.to_bytes().unwrap()).unwrap();
+    assert_eq!((old.targets(), old.manifest()), (vec!["sm80", "sm90"], new.manifest()));
+    for name in old.module_names() {
+        assert!(old.ptx(name).unwrap().contains(".entry warploom_double("));
+        assert_eq!(old.ptx(name).unwrap(), new.ptx(name).unwrap());
+    }
+}
+
+#[test]
+fn any_text_comes_back_as_it_was() {
+    let pieces = ["0", "007", "9", "999999999", "4294967296", "%r", "\n", "\r\n", " ", "é", "\u{feff}", "\0"];
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut text = |length| (0..length).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
+    let modules: BTreeMap<_, _> = (0..200).map(|length| (length.to_string(), text(length))).collect();
+    let read = Bundle::from_bytes(Bundle::new(manifest(&[]), modules.clone()).to_bytes().unwrap()).unwrap();
+    modules.iter().for_each(|(name, text)| assert_eq!(read.ptx(name).unwrap(), *text));
+}
+
+#[test]
+fn merging_packed_bundles_gives_what_packing_the_rest_would() {
+    let read = [Bundle::from_bytes(sample().to_bytes().unwrap()).unwrap()];
+    assert_eq!(Bundle::merge(&read, |_| true).to_bytes().unwrap(), sample().to_bytes().unwrap());
+    let old = Bundle::merge(&read, |variant| variant.module == "old");
+    assert_eq!(old.to_bytes().unwrap(), bundle(&[variant("old", 80, 64)]).to_bytes().unwrap());
+}
+
+#[test]
 fn every_truncation_and_every_altered_byte_is_refused() {
     let bytes = sample().to_bytes().unwrap();
     let altered = |index: usize| {
@@ -34,7 +63,7 @@ fn every_truncation_and_every_altered_byte_is_refused() {
         );
         assert!(altered(index).is_err(), "byte {index}");
     }
-    assert_refused(altered(8), "format version 3, but this Warploom reads version 1");
+    assert_refused(altered(8), "format version 0, but this Warploom reads files up to version 2");
     assert_refused(altered(18), "over the limit of 1024 MiB");
     assert_refused(altered(60), "checksum");
     assert_refused(Bundle::from_bytes([&bytes[..], b"\n"].concat()), "checksum");
