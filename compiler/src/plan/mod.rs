@@ -22,6 +22,7 @@ use crate::schedule::{Cluster, Refusal, Schedule, Structure};
 use crate::tile::{Facts, Unit};
 pub use channels::piece_rows;
 pub use memory::{Columns, Memory, Slots};
+pub use prefetch::phases;
 pub use registers::RegisterBudget;
 use std::fmt;
 pub use stores::staging_layout;

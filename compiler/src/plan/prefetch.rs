@@ -3,11 +3,14 @@
 //! A slot needs no release here: one barrier a step tells both that its tile has arrived and that the slot of the step
 //! before is free.
 //!
+//! Where a step is done with some tiles before it needs others, one slot for each is enough: the step has a barrier for
+//! each such phase, and refills the slots of the phase before.
+//!
 //! Without asynchronous copies, a step starts by loading a later tile into registers, and ends by storing it. Those
 //! registers count as one stage of the schedule's depth.
 
 use super::channels::stream_of;
-use super::{Block, Builder, Draft, Inst, Op, Place, Program, Ring, Type};
+use super::{Block, Builder, Draft, Inst, Op, Place, Program, Type};
 use crate::layout::{LANES, Layout};
 use crate::schedule::Schedule;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -17,16 +20,8 @@ use warploom_targets::{CopyEngine, Target};
 use warploom_types::{Element, Literal};
 
 pub fn apply(draft: &Draft, target: &Target, schedule: &Schedule) -> Program {
-    let slots = loop_slots(target, schedule);
-    let mut prefetcher = Prefetcher {
-        builder: Builder::new(draft.program.types.clone()),
-        draft,
-        warps: schedule.warps,
-        through_registers: target.copy_engine == CopyEngine::Registers,
-        ahead: (slots - 1).max((schedule.depth > 1).into()),
-        slots,
-    };
-    prefetcher.insts(&draft.program.body, false);
+    let mut prefetcher = Prefetcher { builder: Builder::new(draft.program.types.clone()), draft, target, schedule };
+    prefetcher.insts(&draft.program.body.insts, false);
     let mut program = prefetcher.builder.finish();
     program.prune();
     program
@@ -39,37 +34,76 @@ pub fn loop_slots(target: &Target, schedule: &Schedule) -> u32 {
 
 /// The registers of each thread that hold tiles on their way to shared memory.
 pub fn registers(draft: &Draft, target: &Target, schedule: &Schedule) -> u32 {
-    if target.copy_engine != CopyEngine::Registers || schedule.depth == 1 {
-        return 0;
+    let mut most_bytes = 0;
+    if target.copy_engine == CopyEngine::Registers {
+        let bytes = |stop: Stop| stop.channels.iter().map(|&channel| draft.channels[channel].layout.bytes()).sum();
+        draft.program.body.walk(&mut |inst| {
+            let Kind::For(body) = &inst.kind else { return };
+            most_bytes = stops(body, target, schedule).into_iter().map(bytes).fold(most_bytes, u32::max);
+        });
     }
-    let words = |ring: &Ring| ring.slot_bytes.div_ceil(4 * LANES * schedule.warps);
-    draft.rings.iter().filter(|ring| ring.in_loop).map(words).sum()
+    most_bytes.div_ceil(4 * LANES * schedule.warps)
+}
+
+/// The stretches of a loop's body in which it holds slots: where each ends, and its channels.
+pub fn phases(body: &Block) -> Vec<(usize, Vec<usize>)> {
+    let (mut phases, mut channels, mut released) = (Vec::new(), Vec::new(), 0);
+    for (at, inst) in body.insts.iter().enumerate() {
+        channels.extend(stream_of(inst).map(|(channel, _)| channel));
+        released += usize::from(matches!(inst.op(), Some(Op::Release(_))));
+        if released > 0 && released == channels.len() {
+            phases.push((at + 1, std::mem::take(&mut channels)));
+            released = 0;
+        }
+    }
+    phases
+}
+
+/// A barrier in a loop's body, after which copies start.
+struct Stop {
+    /// The instruction that it comes before.
+    at: usize,
+    channels: Vec<usize>,
+    /// How many steps later their tiles are used.
+    ahead: u32,
+}
+
+/// None if the schedule leaves no room to run ahead.
+fn stops(body: &Block, target: &Target, schedule: &Schedule) -> Vec<Stop> {
+    let (mut phases, slots) = (phases(body), loop_slots(target, schedule));
+    if phases.is_empty() || schedule.depth == 1 && (phases.len() == 1 || target.copy_engine == CopyEngine::Registers) {
+        return Vec::new();
+    }
+    if slots > 1 || phases.len() == 1 {
+        let channels = phases.into_iter().flat_map(|(_, channels)| channels).collect();
+        return vec![Stop { at: 0, channels, ahead: (slots - 1).max(1) }];
+    }
+    let last = phases.pop().map(|(_, channels)| Stop { at: 0, channels, ahead: 0 });
+    last.into_iter().chain(phases.into_iter().map(|(at, channels)| Stop { at, channels, ahead: 1 })).collect()
 }
 
 struct Prefetcher<'a> {
     builder: Builder,
     draft: &'a Draft,
-    warps: u32,
-    through_registers: bool,
-    ahead: u32,
-    slots: u32,
+    target: &'a Target,
+    schedule: &'a Schedule,
 }
 
 impl Prefetcher<'_> {
     fn scalar(&mut self, op: ir::Op, args: &[Value], element: Element) -> Value {
-        let place = Place::Registers(Layout::replicated(&[], self.warps));
+        let place = Place::Registers(Layout::replicated(&[], self.schedule.warps));
         self.builder.op(Op::Tile(op), args, Type { element, place })
     }
 
     /// Adds an operation that only asynchronous copies need.
     fn track_copies(&mut self, op: Op) {
-        if !self.through_registers {
+        if self.target.copy_engine != CopyEngine::Registers {
             self.builder.effect(op, &[]);
         }
     }
 
-    fn insts(&mut self, block: &Block, prefetched: bool) {
-        for inst in &block.insts {
+    fn insts(&mut self, insts: &[Inst], prefetched: bool) {
+        for inst in insts {
             self.builder.span = inst.span;
             match &inst.kind {
                 Kind::Op(Op::Release(_)) => {}
@@ -94,43 +128,70 @@ impl Prefetcher<'_> {
     }
 
     fn control_flow(&mut self, inst: &Inst) {
-        let slice = if let Kind::For(body) = &inst.kind { load_slice(body).filter(|_| self.ahead > 0) } else { None };
-        if let Some(slice) = &slice {
-            self.builder.effect(Op::Barrier, &[]);
-            let (index, end) = (self.builder.fresh_like(&inst.args[..1]), self.run_ahead(inst.args[0]));
-            self.builder.open(index.clone());
-            self.fill(inst, slice, index[0], false);
-            let prologue = self.builder.close(Vec::new());
-            self.builder.append_for(inst.args[0], end, &[], prologue);
-        }
         let mut copy = inst.clone();
-        for inner in copy.blocks_mut() {
-            self.builder.open(inner.params.clone());
-            let mut fetched = Vec::new();
-            if let Some(slice) = &slice {
-                self.track_copies(Op::WaitCopies { pending: self.ahead - 1 });
-                self.builder.effect(Op::Barrier, &[]);
-                let index = self.run_ahead(inner.params[0]);
-                fetched = self.fill(inst, slice, index, self.through_registers);
+        if let Kind::For(body) = &inst.kind
+            && let (Some(slice), stops) = (load_slice(body), stops(body, self.target, self.schedule))
+            && !stops.is_empty()
+        {
+            self.prologue(inst, &slice, &stops);
+            copy.blocks_mut()[0] = self.step(inst, &slice, &stops);
+        } else {
+            for inner in copy.blocks_mut() {
+                self.builder.open(inner.params.clone());
+                self.insts(&inner.insts, false);
+                *inner = self.builder.close(inner.yields.clone());
             }
-            self.insts(inner, slice.is_some());
-            if !fetched.is_empty() && self.slots == 1 {
-                self.builder.effect(Op::Barrier, &[]);
-            }
-            fetched.into_iter().for_each(|(channel, args)| self.builder.effect(Op::Deposit(channel), &args));
-            *inner = self.builder.close(inner.yields.clone());
         }
         self.builder.push(copy);
     }
 
-    fn run_ahead(&mut self, index: Value) -> Value {
-        let ahead = self.scalar(ir::Op::Constant(Literal(self.ahead.into())), &[], Element::I32);
+    /// Starts the copies that steps before the first would have.
+    fn prologue(&mut self, source: &Inst, slice: &[&Inst], stops: &[Stop]) {
+        self.builder.effect(Op::Barrier, &[]);
+        for stop in stops.iter().filter(|stop| stop.ahead > 0) {
+            let (index, end) = (self.builder.fresh_like(&source.args[..1]), self.run_ahead(source.args[0], stop));
+            self.builder.open(index.clone());
+            self.fill(source, slice, stop, index[0], false);
+            let fills = self.builder.close(Vec::new());
+            self.builder.append_for(source.args[0], end, &[], fills);
+        }
+    }
+
+    fn step(&mut self, source: &Inst, slice: &[&Inst], stops: &[Stop]) -> Block {
+        let (body, through_registers) = (&source.blocks()[0], self.target.copy_engine == CopyEngine::Registers);
+        let pending = stops.iter().map(|stop| stop.ahead).sum::<u32>() - 1;
+        let ends = stops[1..].iter().map(|next| next.at).chain([body.insts.len()]);
+        self.builder.open(body.params.clone());
+        for (stop, end) in stops.iter().zip(ends) {
+            self.track_copies(Op::WaitCopies { pending });
+            self.builder.effect(Op::Barrier, &[]);
+            let index = self.run_ahead(body.params[0], stop);
+            let fetched = self.fill(source, slice, stop, index, through_registers);
+            self.insts(&body.insts[stop.at..end], true);
+            if through_registers && stops.len() == 1 && loop_slots(self.target, self.schedule) == 1 {
+                // The tiles go into the slots that have just been read.
+                self.builder.effect(Op::Barrier, &[]);
+            }
+            fetched.into_iter().for_each(|(channel, args)| self.builder.effect(Op::Deposit(channel), &args));
+        }
+        self.builder.close(body.yields.clone())
+    }
+
+    fn run_ahead(&mut self, index: Value, stop: &Stop) -> Value {
+        let ahead = self.scalar(ir::Op::Constant(Literal(stop.ahead.into())), &[], Element::I32);
         self.scalar(ir::Op::Binary(BinaryOp::Add), &[index, ahead], Element::I32)
     }
 
-    /// Starts the copies of step `index` of a loop, if it has such a step, as one group. If they are to stop
+    /// Starts a stop's copies for step `index` of a loop, if it has such a step, as one group. If they are to wait
     /// `in_registers`, it gives the channel and the operands of each deposit.
-    fn fill(&mut self, source: &Inst, slice: &[&Inst], index: Value, in_registers: bool) -> Vec<(usize, [Value; 2])> {
+    fn fill(
+        &mut self,
+        source: &Inst,
+        slice: &[&Inst],
+        stop: &Stop,
+        index: Value,
+        in_registers: bool,
+    ) -> Vec<(usize, [Value; 2])> {
         let mut fetched = Vec::new();
         let exists = self.scalar(ir::Op::Compare(CompareOp::Less), &[index, source.args[1]], Element::Bool);
         let mut renamed: FxHashMap<Value, Value> = [(source.blocks()[0].params[0], index)].into_iter().collect();
@@ -141,8 +202,11 @@ impl Prefetcher<'_> {
             };
             let args: Vec<Value> =
                 inst.args.iter().map(|arg| *renamed.get(arg).unwrap_or(arg)).chain([exists]).collect();
+            if !stop.channels.contains(&channel) {
+                continue;
+            }
             if in_registers {
-                let place = Place::Registers(self.draft.channels[channel].copy_layout(self.warps));
+                let place = Place::Registers(self.draft.channels[channel].copy_layout(self.schedule.warps));
                 let ty = Type { element: self.builder.type_of(slot).element, place };
                 fetched.push((channel, [self.builder.op(Op::Fetch(channel), &args, ty), exists]));
             } else {

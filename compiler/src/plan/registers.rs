@@ -18,7 +18,7 @@ const OVERHEAD: u32 = 16;
 /// More while a tile is loaded.
 const LOAD_OVERHEAD: u32 = 8;
 /// The same for `mma.sync`, which also holds operand fragments and the addresses of its copies.
-const WARP_UNIT_OVERHEAD: u32 = 72;
+const WARP_UNIT_OVERHEAD: u32 = 60;
 /// The same where operands pass through registers on their way to shared memory.
 const UNSTREAMED_OVERHEAD: u32 = 96;
 /// The plainest schedule may spill up to here, so that a kernel with large tiles runs at all.

@@ -2,12 +2,12 @@
 
 use super::{Cluster, Schedule};
 use crate::layout::{Conversion, LANES, WARPS_PER_GROUP};
-use crate::plan::{Block, Draft, Inst, Memory, Op, Product, Source};
+use crate::plan::{Block, Draft, Inst, Memory, Op, Product, Source, phases};
 use crate::tile::{Unit, shape_of};
 use rustc_hash::FxHashSet;
 use warploom_dsl::ir::{self, Index, UnaryOp};
 use warploom_dsl::ssa::{Kind, Value};
-use warploom_targets::MatrixUnit;
+use warploom_targets::{CopyEngine, MatrixUnit};
 use warploom_types::{SizeExpr, SizeOp};
 
 const SHARED_BYTES_PER_CYCLE: f64 = 128.0;
@@ -17,6 +17,8 @@ const SPECIAL_FUNCTION_CYCLES: f64 = 6.0;
 const MEMORY_LATENCY: f64 = 1600.0;
 /// Half of the bytes, but the two blocks now wait for each other.
 const MULTICAST_SHARE: f64 = 0.7;
+/// What one slot for each load is worth where a step has several phases.
+const STAGGERED_DEPTH: f64 = 1.7;
 const STORE_LATENCY: f64 = 600.0;
 const SYNCHRONIZATION_LATENCY: f64 = 100.0;
 const BLOCK_START_CYCLES: f64 = 2500.0;
@@ -37,6 +39,8 @@ struct Load {
     /// Time that a warp waits whatever else runs.
     latency: f64,
     streams: bool,
+    /// Whether threads can refill some slots while they read others.
+    staggers: bool,
 }
 
 /// A block's load, and the loops in it with their lengths.
@@ -105,6 +109,7 @@ impl Load {
             false => (more + less) / groups + self.latency,
         };
         let depth = f64::from(if in_loop { schedule.depth } else { schedule.outer_depth });
+        let depth = if self.staggers { depth.max(STAGGERED_DEPTH) } else { depth };
         let refill = if self.streams { (MEMORY_LATENCY + alone) / depth } else { 0.0 };
         // A soft maximum, since resources that are nearly full get in each other's way.
         let limits = [self.matrix, self.arithmetic, self.shared, self.l2, alone / blocks, refill / blocks];
@@ -141,6 +146,8 @@ impl Meter<'_> {
                 Kind::For(body) => {
                     let mut inner = Work::default();
                     self.block(body, share, &mut inner);
+                    inner.load.staggers =
+                        self.source.target.copy_engine == CopyEngine::PerThread && phases(body).len() > 1;
                     work.loops.push((self.steps(body), inner));
                 }
             }
