@@ -3,7 +3,8 @@
 source "$(dirname "$0")/common.sh"
 
 cargo fmt --all --check
-cargo clippy --locked --workspace --all-targets -- -D warnings
+# Lints see the same launchers whatever the targets, and clippy compiles the stock kernels anew.
+WARPLOOM_TARGETS=sm86 cargo clippy --locked --workspace --all-targets -- -D warnings
 
 # Tests on a GPU must neither read nor change the user's tuning results.
 export WARPLOOM_TUNING=$PWD/target/tuning

@@ -11,7 +11,7 @@ use std::{
 };
 use warploom_compiler::{Options, Schedules};
 use warploom_dsl::{KernelInfo, Module};
-use warploom_runtime::{Device, Kernel};
+use warploom_runtime::{Bundle, Device, Kernel};
 use warploom_targets::Target;
 
 /// What `build` and `explain` compile.
@@ -85,21 +85,29 @@ impl VariantOptions {
     ) -> Result<Compiled<'a>> {
         let (info, call) = resolve(module, options)?;
         let options = Options {
-            targets: vec![self.target.map_or_else(|| Options::default().newest_target(device.description()), Ok)?],
+            targets: vec![
+                self.target
+                    .map_or_else(|| warploom_targets::best_for(device.description(), warploom_targets::all()), Ok)?,
+            ],
             schedules: Schedules::beside(file)?,
             kernel: Some(info.name.clone()),
             choices: info.specializations[call.specialization].choices.clone(),
             exhaustive: self.exhaustive,
             aligned_only: false,
         };
-        let kernel = warploom_compiler::compile(module, &options)?.kernel(&info.name, device)?;
-        Ok(Compiled { info, call, kernel })
+        let bundle = warploom_compiler::compile(module, &options)?;
+        warn(&bundle);
+        Ok(Compiled { info, call, kernel: bundle.kernel(&info.name, device)? })
     }
 
     /// How many of the candidates to launch.
     pub fn limit(&self) -> usize {
         if self.all { usize::MAX } else { 1 }
     }
+}
+
+pub fn warn(bundle: &Bundle) {
+    warploom_compiler::warnings(bundle).iter().for_each(|warning| eprintln!("warning: {warning}"));
 }
 
 /// The kernel that the options pick, and the call of it that they describe.

@@ -25,10 +25,12 @@ mod plan;
 mod schedule;
 mod search;
 mod tile;
+mod translations;
 mod variants;
 
 pub use explain::{Stage, explain};
 pub use options::{Options, default_targets};
+pub use package::warnings;
 use rayon::prelude::*;
 pub use schedule::{Cluster, Pins, Request, Schedule, Schedules};
 pub use search::{DEFAULT_BREADTH, pin, search};
@@ -48,6 +50,8 @@ pub enum Error {
     ScheduleFile { path: PathBuf, cause: String },
     #[error(transparent)]
     Target(#[from] warploom_targets::UnknownTarget),
+    #[error(transparent)]
+    Device(#[from] warploom_targets::NoTarget),
     /// The options name a kernel or a choice that the source lacks.
     #[error("{0}")]
     Selection(String),
@@ -59,9 +63,10 @@ pub enum Error {
 /// Compiles the kernels of `module` that `options` select, in parallel. Equal input gives equal bytes.
 pub fn compile(module: &Module, options: &Options) -> Result<Bundle, Error> {
     let jobs = Job::all(module, options)?;
-    let built: Vec<_> = jobs.par_iter().map(package::build).collect();
+    let on_each_target: Vec<_> = jobs.chunks(options.targets.len().max(1)).collect();
+    let built: Vec<_> = on_each_target.par_iter().map(|jobs| package::build(jobs)).collect();
     let (mut kernels, mut modules) = (Vec::<Kernel>::new(), BTreeMap::new());
-    for (job, built) in jobs.iter().zip(built) {
+    for (job, built) in on_each_target.iter().map(|jobs| &jobs[0]).zip(built) {
         let (signature, variants) = built?;
         if kernels.last().is_none_or(|kernel| kernel.name != job.kernel.name) {
             kernels.push(Kernel {
@@ -70,18 +75,10 @@ pub fn compile(module: &Module, options: &Options) -> Result<Bundle, Error> {
                 specializations: Vec::new(),
             });
         }
-        let specializations = &mut kernels.last_mut().expect("it was just added").specializations;
-        if specializations.last().is_none_or(|last| last.choices != job.specialization.choices) {
-            specializations.push(Specialization {
-                choices: job.specialization.choices.clone(),
-                signature,
-                variants: Vec::new(),
-            });
-        }
-        for (variant, ptx) in variants {
-            modules.insert(variant.module.clone(), ptx);
-            specializations.last_mut().expect("it was just added").variants.push(variant);
-        }
+        let (variants, texts): (Vec<_>, Vec<_>) = variants.into_iter().unzip();
+        modules.extend(variants.iter().map(|variant| variant.module.clone()).zip(texts));
+        let specialization = Specialization { choices: job.specialization.choices.clone(), signature, variants };
+        kernels.last_mut().expect("it was just added").specializations.push(specialization);
     }
     Ok(Bundle::new(Manifest { format_version: FORMAT_VERSION, kernels }, modules))
 }

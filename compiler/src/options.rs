@@ -1,9 +1,7 @@
 //! What to compile, and for which GPUs.
 
 use crate::{Error, Schedules};
-use itertools::Itertools;
 use std::collections::BTreeMap;
-use warploom_runtime::device::Description;
 use warploom_targets::Target;
 
 #[derive(Clone, Debug)]
@@ -43,18 +41,6 @@ impl Options {
         targets.sort_by_key(|target| target.capability);
         targets.dedup_by_key(|target| target.capability);
         Ok(Self { targets, ..Self::default() })
-    }
-
-    /// The newest of the targets whose code the device and its driver can load.
-    pub fn newest_target(&self, device: &Description) -> Result<&'static Target, Error> {
-        let loads = |target: &&Target| {
-            device.runs(target.capability, target.exclusive) && target.ptx_version <= device.ptx_version
-        };
-        self.targets.iter().copied().filter(loads).max_by_key(|target| target.capability).ok_or_else(|| {
-            let (names, Description { name, capability, .. }) =
-                (self.targets.iter().map(|target| &target.name).join(", "), device);
-            Error::Selection(format!("no code for {names} runs on {name} (sm{capability}) with its driver"))
-        })
     }
 }
 

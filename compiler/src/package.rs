@@ -1,21 +1,47 @@
 //! Builds the chosen variants, and describes each to the runtime.
 
 use crate::plan::Plan;
-use crate::variants::{Choice, Job};
-use crate::{Error, llvm, lower};
-
+use crate::translations::Translations;
+use crate::variants::{Choice, Job, describe};
+use crate::{Error, lower};
+use itertools::Itertools;
 use rayon::prelude::*;
-use warploom_runtime::manifest::{Architecture, Argument, Grid, Variant};
+use warploom_runtime::Bundle;
+use warploom_runtime::manifest::{Architecture, Argument, Grid, Specialization, Variant};
 use warploom_targets::Feature;
 use warploom_types::Signature;
 
 const MOST_PARAMETER_BYTES: usize = 4096;
 
-/// The variants with their PTX.
-pub fn build(job: &Job) -> Result<(Signature, Vec<(Variant, String)>), Error> {
-    let sources = job.sources()?;
-    let variants: Vec<_> = job.search(&sources)?.chosen.par_iter().map(|choice| variant(job, choice)).collect();
-    Ok((sources[0].kernel.signature.clone(), variants.into_iter().collect::<Result<_, _>>()?))
+/// The variants of one specialisation with their PTX. `jobs` has it on each target, oldest first.
+pub fn build(jobs: &[Job]) -> Result<(Signature, Vec<(Variant, String)>), Error> {
+    let (translations, mut variants, mut signature) = (Translations::default(), Vec::new(), None);
+    for job in jobs {
+        let sources = job.sources()?;
+        let chosen = job.search(&sources)?.chosen;
+        variants.par_extend(chosen.par_iter().map(|choice| variant(job, choice, &translations)));
+        signature.get_or_insert_with(|| sources[0].kernel.signature.clone());
+    }
+    Ok((signature.expect("there is a job"), variants.into_iter().collect::<Result<_, _>>()?))
+}
+
+/// A line for each specialisation that has a variant whose tiles do not fit in registers.
+pub fn warnings(bundle: &Bundle) -> Vec<String> {
+    let mut lines = Vec::new();
+    for kernel in &bundle.manifest().kernels {
+        for Specialization { choices, variants, .. } in &kernel.specializations {
+            let targets = variants.iter().filter(|variant| variant.spills).map(|variant| &variant.target.name);
+            let (subject, targets) = (format!("`{}` {}", kernel.name, describe(choices)), targets.dedup().join(", "));
+            lines.extend((!targets.is_empty()).then(|| {
+                format!(
+                    "the tiles of {} do not fit in registers on {targets}, so it will spill and run slowly; offer \
+                     smaller tiles with `tune`",
+                    subject.trim()
+                )
+            }));
+        }
+    }
+    lines
 }
 
 impl<'a> Choice<'a> {
@@ -30,7 +56,7 @@ pub fn entry_name(kernel: &str) -> String {
     format!("warploom_{}", kernel.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"))
 }
 
-pub fn variant(job: &Job, choice: &Choice) -> Result<(Variant, String), Error> {
+pub fn variant(job: &Job, choice: &Choice, translations: &Translations) -> Result<(Variant, String), Error> {
     let (plan, target, entry) = (choice.plan(), job.target, entry_name(&job.kernel.name));
     let (function, arguments) = lower::function(&plan, &entry);
     // A tensor map takes 128 bytes, and up to 56 more to align it.
@@ -41,14 +67,9 @@ pub fn variant(job: &Job, choice: &Choice) -> Result<(Variant, String), Error> {
             "a launch would pass {bytes} bytes of arguments, and may pass {MOST_PARAMETER_BYTES}; split the kernel"
         )));
     }
-    let ptx = llvm::to_ptx(&function, target);
+    let ptx = translations.to_ptx(&function, target);
     let variant = Variant {
-        target: Architecture {
-            name: target.name.clone(),
-            capability: target.capability,
-            exclusive: target.exclusive,
-            ptx_version: function.ptx_version,
-        },
+        target: Architecture { ptx_version: function.ptx_version, ..target.architecture() },
         tiles: choice.tiling.clone(),
         schedule: plan.schedule.to_string(),
         module: format!("{entry}-{}-{:.12}", target.name, blake3::hash(ptx.as_bytes()).to_hex().as_str()),
@@ -56,6 +77,7 @@ pub fn variant(job: &Job, choice: &Choice) -> Result<(Variant, String), Error> {
         aligned: choice.aligned(),
         threads: function.threads,
         shared_bytes: plan.memory.bytes,
+        spills: plan.registers.spare < 0,
         grid: Grid {
             extents: lower::grid_extents(&plan),
             cluster: function.cluster,

@@ -65,7 +65,8 @@ impl<'a> Job<'a> {
                     .iter()
                     .all(|(name, wanted)| specialization.choices.get(name).is_none_or(|choice| choice == wanted))
             };
-            let pairs = iproduct!(kernel.specializations.iter().filter(agrees), &options.targets);
+            let targets = options.targets.iter().sorted_by_key(|target| target.capability);
+            let pairs = iproduct!(kernel.specializations.iter().filter(agrees), targets);
             jobs.extend(pairs.map(|(specialization, target)| Self { module, options, kernel, specialization, target }));
         }
         if jobs.is_empty() && (options.kernel.is_some() || !options.choices.is_empty()) {
@@ -92,13 +93,13 @@ impl<'a> Job<'a> {
             Some((requests, _)) => {
                 for request in requests {
                     let legal = self.legal(sources, request, &mut search)?;
-                    search.chosen.push(fastest(&legal, TYPICAL_SIZES[0]).clone());
+                    search.chosen.push(self.fastest(&legal, TYPICAL_SIZES[0]).clone());
                 }
             }
             None => {
                 let legal = self.legal(sources, &Request::default(), &mut search)?;
                 for size in TYPICAL_SIZES {
-                    let best = fastest(&legal, size);
+                    let best = self.fastest(&legal, size);
                     if search.chosen.iter().all(|chosen| chosen.time(size) > WORTHWHILE_GAIN * best.time(size)) {
                         search.chosen.push(best.clone());
                     }
@@ -106,11 +107,11 @@ impl<'a> Job<'a> {
             }
         }
         let wants_fallback = !self.options.aligned_only && rule.is_none_or(|(_, fallback)| fallback);
-        if wants_fallback && !search.chosen.iter().any(Choice::runs_anywhere) {
+        if wants_fallback && !search.chosen.iter().any(|choice| self.runs_anywhere(choice)) {
             let unstreamed =
                 Request { schedule: Pins { streaming: Some(false), ..Pins::default() }, ..Request::default() };
             let legal = self.legal(sources, &unstreamed, &mut Search::default())?;
-            search.chosen.push(fastest(&legal, TYPICAL_SIZES[1]).clone());
+            search.chosen.push(self.fastest(&legal, TYPICAL_SIZES[1]).clone());
         }
         Ok(search)
     }
@@ -137,6 +138,32 @@ impl<'a> Job<'a> {
         if legal.is_empty() { Err(self.nothing_fits(request, &search.refused[earlier..])) } else { Ok(legal) }
     }
 
+    /// Of those that fit every GPU that would load them, if any do.
+    fn fastest<'l>(&self, choices: &'l [Choice<'a>], size: i64) -> &'l Choice<'a> {
+        let timed = choices.iter().map(|choice| {
+            let risk = if choice.candidate.spare_registers < SAFE_SPARE_REGISTERS { SPILL_RISK } else { 1.0 };
+            (!self.fits_every_loader(choice), choice.time(size) * risk, choice)
+        });
+        timed
+            .min_by(|left, right| left.0.cmp(&right.0).then(left.1.total_cmp(&right.1)))
+            .expect("there is a legal candidate")
+            .2
+    }
+
+    /// Whether it takes any view, on every GPU that would load it.
+    fn runs_anywhere(&self, choice: &Choice) -> bool {
+        !choice.candidate.schedule.streaming && self.fits_every_loader(choice)
+    }
+
+    /// Later GPUs load a target's PTX unless the build has a later one for them, and some have less shared memory.
+    fn fits_every_loader(&self, choice: &Choice) -> bool {
+        let built = || self.options.targets.iter().filter(|built| built.capability > self.target.capability);
+        let takes_over = built().filter(|built| !built.exclusive).map(|built| built.capability).min();
+        let loads = self.target.capability..if self.target.exclusive { 0 } else { takes_over.unwrap_or(u32::MAX) };
+        let mut loaders = warploom_targets::all().iter().filter(|other| loads.contains(&other.capability));
+        loaders.all(|loader| choice.candidate.shared_bytes <= loader.shared_bytes_per_block)
+    }
+
     fn nothing_fits(&self, request: &Request, refused: &[Refused]) -> Error {
         let subject = [describe(&self.specialization.choices), describe(&request.tiles)].join(" ");
         let reasons = refused
@@ -159,18 +186,6 @@ impl<'a> Job<'a> {
     }
 }
 
-/// Of those that fit every GPU that can load them, if any do.
-fn fastest<'l, 'a>(choices: &'l [Choice<'a>], size: i64) -> &'l Choice<'a> {
-    let timed = choices.iter().map(|choice| {
-        let risk = if choice.candidate.spare_registers < SAFE_SPARE_REGISTERS { SPILL_RISK } else { 1.0 };
-        (!choice.fits_every_loader(), choice.time(size) * risk, choice)
-    });
-    timed
-        .min_by(|left, right| left.0.cmp(&right.0).then(left.1.total_cmp(&right.1)))
-        .expect("there is a legal candidate")
-        .2
-}
-
 impl Choice<'_> {
     /// Estimated cycles of a launch in which every size is `size`.
     fn time(&self, size: i64) -> f64 {
@@ -190,19 +205,5 @@ impl Choice<'_> {
     /// The tensors that it needs aligned.
     pub fn aligned(&self) -> Vec<ParamId> {
         self.candidate.draft.channels.iter().map(|channel| channel.window.tensor).sorted().dedup().collect()
-    }
-
-    /// Whether it takes any view, on every GPU that can load it.
-    fn runs_anywhere(&self) -> bool {
-        !self.candidate.schedule.streaming && self.fits_every_loader()
-    }
-
-    /// Later GPUs load the PTX of earlier targets, and some have less shared memory.
-    fn fits_every_loader(&self) -> bool {
-        let target = self.source.target;
-        let loaders =
-            warploom_targets::all().iter().filter(|other| !target.exclusive && other.capability > target.capability);
-        let least_shared = loaders.map(|other| other.shared_bytes_per_block).min().unwrap_or(u32::MAX);
-        self.candidate.shared_bytes <= least_shared
     }
 }

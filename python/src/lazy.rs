@@ -13,7 +13,6 @@ use std::{
 };
 use warploom_runtime::{
     Bundle, CallError, Error, Kernel, Stream, Value,
-    device::Description,
     manifest::{self, Manifest},
 };
 
@@ -67,10 +66,8 @@ impl LazyKernel {
         if !self.with_ready(site, |ready| Ok(is_wanting(ready)))? {
             return Ok(());
         }
-        let Description { ref name, capability, ptx_version, .. } = *site.device.description();
-        let target = warploom_targets::newest_for(capability, ptx_version).ok_or_else(|| {
-            PyRuntimeError::new_err(format!("no target runs on {name} (sm{capability}) with its driver"))
-        })?;
+        let target = warploom_targets::best_for(site.device.description(), warploom_targets::all())
+            .map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
         let declared = self.declared();
         // No lock is held meanwhile, so calls that need nothing new go ahead.
         let bundle = source.build(&declared.name, choices, target, coverage)?;

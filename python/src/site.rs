@@ -50,7 +50,7 @@ impl Site {
             Place::Gpu(ordinal) => Arc::new(Cuda::open(ordinal).map_err(error::from_runtime)?),
             Place::Host => Arc::new(Simulator::new(target.expect("the host has one"))),
         };
-        let site = Self { place, operators: Operators::new(&device), device };
+        let site = Self { place, operators: operators(&device)?, device };
         Ok(*open.entry(key).or_insert(Box::leak(Box::new(site))))
     }
 
@@ -76,6 +76,13 @@ impl Site {
             Place::Host => staging::with_copies(&self.device, kernel, arguments, launch),
         }
     }
+}
+
+fn operators(device: &Arc<dyn Device>) -> PyResult<Operators> {
+    const VARIABLE: &str = "WARPLOOM_RESTRICT_TO";
+    let named = env::var(VARIABLE).ok().filter(|name| !name.is_empty()).map(|name| warploom_targets::by_name(&name));
+    let target = named.transpose().map_err(|error| PyRuntimeError::new_err(format!("{VARIABLE}: {error}")))?;
+    Ok(target.iter().fold(Operators::new(device), |operators, target| operators.restrict_to(&target.name)))
 }
 
 fn simulated_target() -> PyResult<&'static Target> {

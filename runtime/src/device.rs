@@ -1,6 +1,10 @@
 //! What the runtime needs from a GPU, or from something that stands in for one.
 
+use crate::manifest::Architecture;
 use std::{ffi::c_void, fmt, ptr, time::Duration};
+
+/// The first compute capability whose matrix instructions the compiler can use.
+const OLDEST_CAPABILITY: u32 = 75;
 
 /// A place to run PTX. The methods mirror the CUDA driver's, and work on a stream runs in the order it was queued.
 ///
@@ -77,6 +81,37 @@ impl Description {
     /// Whether the GPU runs code for this capability. `exclusive` code runs on no later one.
     pub fn runs(&self, capability: u32, exclusive: bool) -> bool {
         if exclusive { self.capability == capability } else { self.capability >= capability }
+    }
+
+    /// The error says why the GPU or its driver cannot load code for `architecture`.
+    pub fn check_loads(&self, architecture: &Architecture) -> Result<(), String> {
+        let Architecture { ref name, capability, exclusive, ptx_version } = *architecture;
+        if self.capability < OLDEST_CAPABILITY {
+            let (own, oldest) = (Tenths(self.capability), Tenths(OLDEST_CAPABILITY));
+            Err(format!("its compute capability is {own}, and Warploom needs {oldest} (T4, RTX 20, GTX 16) or later"))
+        } else if !self.runs(capability, exclusive) {
+            Err(format!("{name} code needs sm{capability}{}", if exclusive { "" } else { " or later" }))
+        } else if self.ptx_version < ptx_version {
+            let (needed, taken) = (Tenths(ptx_version), Tenths(self.ptx_version));
+            Err(format!("{name} code needs a driver that takes PTX {needed}, and this one stops at {taken}; update it"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Of the capabilities whose code it loads, the one with the highest of these suits it best.
+    pub fn preference(&self, capability: u32) -> u32 {
+        // Jetson Orin is numbered after sm86, but has the shared memory and the matrix units of sm80.
+        if (self.capability, capability) == (87, 80) { self.capability } else { capability }
+    }
+}
+
+/// Shows a version or a capability that is kept times ten.
+pub struct Tenths(pub u32);
+
+impl fmt::Display for Tenths {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0 / 10, self.0 % 10)
     }
 }
 

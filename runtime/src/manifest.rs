@@ -46,6 +46,9 @@ pub struct Variant {
     pub aligned: Vec<ParamId>,
     pub threads: u32,
     pub shared_bytes: u32,
+    /// Whether its tiles take more registers than a thread has, by the compiler's count.
+    #[serde(default)]
+    pub spills: bool,
     pub grid: Grid,
     /// The entry's parameters, in order.
     pub arguments: Vec<Argument>,

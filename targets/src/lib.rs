@@ -8,6 +8,7 @@
 
 use serde::Deserialize;
 use std::sync::LazyLock;
+use warploom_runtime::{device::Description, manifest::Architecture};
 use warploom_types::Element;
 
 /// One architecture. Passes ask it for capabilities and never compare SM numbers.
@@ -115,6 +116,12 @@ impl Target {
         self.atoms.iter().find(|atom| ([atom.a, atom.b], atom.scales) == (operands, scales))
     }
 
+    /// What its code asks of a GPU and its driver, atoms that need a later driver aside.
+    pub fn architecture(&self) -> Architecture {
+        let Self { capability, exclusive, ptx_version, .. } = *self;
+        Architecture { name: self.name.clone(), capability, exclusive, ptx_version }
+    }
+
     /// The name that LLVM and ptxas know, such as `sm_90a`.
     pub fn ptx_name(&self) -> String {
         format!("sm_{}{}", self.capability, if self.exclusive { "a" } else { "" })
@@ -149,11 +156,25 @@ pub fn by_name(name: &str) -> Result<&'static Target, UnknownTarget> {
     all().iter().find(|target| target.name == name).ok_or_else(|| UnknownTarget(name.to_owned()))
 }
 
-/// The newest target whose code loads on a GPU of this capability, under a driver that takes this PTX version.
-pub fn newest_for(capability: u32, ptx_version: u32) -> Option<&'static Target> {
-    let suits =
-        |target: &Target| target.capability == capability || target.capability < capability && !target.exclusive;
-    all().iter().rfind(|target| suits(target) && target.ptx_version <= ptx_version)
+#[derive(Debug, thiserror::Error)]
+#[error("no code runs on {device}: {}", reasons.join("; "))]
+pub struct NoTarget {
+    device: String,
+    reasons: Vec<String>,
+}
+
+/// The target that suits the device best, of those whose code it and its driver can load: as a rule the newest.
+pub fn best_for<'t>(device: &Description, among: impl IntoIterator<Item = &'t Target>) -> Result<&'t Target, NoTarget> {
+    let (mut loaded, mut reasons) = (Vec::new(), Vec::new());
+    for target in among {
+        match device.check_loads(&target.architecture()) {
+            Ok(()) => loaded.push(target),
+            Err(reason) => reasons.push(reason),
+        }
+    }
+    reasons.dedup();
+    let best = loaded.into_iter().max_by_key(|target| device.preference(target.capability));
+    best.ok_or_else(|| NoTarget { device: format!("{} (sm{})", device.name, device.capability), reasons })
 }
 
 fn names() -> Vec<&'static str> {

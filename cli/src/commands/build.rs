@@ -1,4 +1,7 @@
-use crate::{pairs, source::BuildOptions};
+use crate::{
+    pairs,
+    source::{BuildOptions, warn},
+};
 use anyhow::Result;
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -15,6 +18,7 @@ impl Build {
     pub fn execute(self) -> Result<()> {
         let (module, options) = self.source.load()?;
         let bundle = warploom_compiler::compile(&module, &options)?;
+        warn(&bundle);
         bundle.write_dir(&self.output)?;
         for kernel in &bundle.manifest().kernels {
             let mut counts = BTreeMap::<_, usize>::new();

@@ -31,3 +31,23 @@ fn devices_lists_gpus_and_simulators() {
     let expected = "cuda:1     Mock 1: sm90, 132 SMs, 227 KiB shared per block, PTX up to 8.7; runs sm90 code";
     assert!(printed.contains(expected), "{printed}");
 }
+
+#[test]
+fn devices_says_which_code_each_gpu_gets_and_why() {
+    let workspace = Workspace::new().with_mock_gpu();
+    for (name, capability, driver, expected) in [
+        ("GeForce GTX 1080", "61", "12080", "compute capability is 6.1, and Warploom needs 7.5"),
+        ("GeForce GTX 1660 Ti", "75", "12000", "it has no tensor cores"),
+        ("Tesla T4", "75", "12000", "runs sm75 code, which is built for it\ncuda:1"),
+        ("Orin", "87", "12060", "runs sm80 code, the best that it can load, as sm87 has none of its own"),
+        ("L4", "89", "12000", "runs sm86 code, as sm89 code needs a driver that takes PTX 8.1"),
+        ("L4", "89", "12020", "e4m3 by e4m3 run slower code of an older target until the driver takes PTX 8.4"),
+        ("H100", "90", "12000", "runs sm90 code, which is built for it"),
+        ("Thor", "110", "13000", "runs sm89 code, the best that it can load"),
+        ("Future", "130", "14000", "runs sm89 code, the best that it can load"),
+    ] {
+        let gpu = [("MOCK_CUDA_NAME", name), ("MOCK_CUDA_CAPABILITY", capability), ("MOCK_CUDA_VERSION", driver)];
+        let printed = String::from_utf8(workspace.command("devices").envs(gpu).output().unwrap().stdout).unwrap();
+        assert!(printed.split("sim:").next().unwrap().contains(expected), "{name}: {printed}");
+    }
+}

@@ -90,7 +90,9 @@ fn build_in_out_dir(folder: &Path, targets: &[&'static Target]) -> Result<PathBu
     // The running program holds the compiler, its libraries and LLVM, so no change to any of them goes unnoticed.
     let compiler = env::current_exe().map_err(at("the build script"))?;
     let cache = Cache::open(&out_dir.join("cache"), &compiler)?;
-    for (name, contents) in generate(&compile_sources(folder, targets, Some(&cache))?)? {
+    let bundle = compile_sources(folder, targets, Some(&cache))?;
+    crate::warnings(&bundle).iter().for_each(|warning| println!("cargo::warning={warning}"));
+    for (name, contents) in generate(&bundle)? {
         let path = out_dir.join(name);
         fs::write(&path, contents).map_err(at(&path))?;
     }

@@ -64,7 +64,7 @@ fn narrowed(tuner: &Tuner, module: &Module, options: &Options, call: &Call) -> R
     let mut options = Options { kernel: Some(call.kernel.clone()), choices: BTreeMap::new(), ..options.clone() };
     // The variant for unaligned views is the baseline.
     options.aligned_only = false;
-    options.targets = vec![options.newest_target(tuner.device().description())?];
+    options.targets = vec![warploom_targets::best_for(tuner.device().description(), options.targets)?];
     let kernel = Job::all(module, &options)?[0].kernel;
     let unbuilt = |own: &warploom_dsl::Specialization| {
         let signature = module.instantiate(kernel, own, &own.tilings[0])?.signature;
@@ -124,7 +124,9 @@ impl<'a> Heats<'a, '_> {
         let (job, mut variants, mut modules) = (self.job, Vec::new(), BTreeMap::new());
         for batch in choices.chunks(4 * rayon::current_num_threads()) {
             self.tuner.announce("compiling", variants.len(), choices.len())?;
-            for built in batch.par_iter().map(|choice| package::variant(job, choice)).collect::<Vec<_>>() {
+            for built in
+                batch.par_iter().map(|choice| package::variant(job, choice, &Default::default())).collect::<Vec<_>>()
+            {
                 let (variant, ptx) = built?;
                 modules.insert(variant.module.clone(), ptx);
                 variants.push(variant);

@@ -1,6 +1,7 @@
 //! The targets whose only matrix unit is `mma.sync`, and what they lack.
 
 use crate::harness::{Case, ptx, small_integers};
+use warploom_compiler::{compile, warnings};
 use warploom_types::{Element, HostTensor};
 
 const SOURCE: &str = include_str!("kernels/older.tile");
@@ -28,7 +29,12 @@ fn each_type_takes_the_best_instruction_of_its_target() {
 
 #[test]
 fn four_bit_integers_multiply_exactly() {
-    Case { kernel: "nibbles", ..product("sm75,sm86,sm90", "M=70 N=40 K=112") }.check();
+    let bundle = Case { kernel: "nibbles", ..product("sm75,sm86,sm90", "M=70 N=40 K=112") }.check();
+    for (target, instruction) in
+        [("sm75", "m8n8k32.row.col.s32."), ("sm86", "m16n8k64.row.col.s32."), ("sm90", "k32.s32.")]
+    {
+        assert!(ptx(&bundle, target).contains(instruction), "{target} lacks {instruction}");
+    }
 }
 
 #[test]
@@ -40,6 +46,50 @@ fn loads_run_ahead_through_registers_at_every_depth_and_length() {
         let bundle = Case { variants: Some(variants), ..product("sm75", &settings) }.check();
         assert!(!ptx(&bundle, "sm75").contains("cp.async"));
     }
+}
+
+#[test]
+fn one_slot_for_each_load_is_refilled_while_the_others_are_read() {
+    for steps in 0..=3 {
+        let settings = format!("M=70 N={}", steps * 24);
+        for (target, variants) in
+            [("sm75", "(schedule: (depth: 2))"), ("sm86", "(schedule: (depth: 1, persistent: true))")]
+        {
+            Case { kernel: "phases", variants: Some(variants), ..product(target, &settings) }.check();
+        }
+    }
+}
+
+#[test]
+fn targets_with_equal_code_differ_only_in_their_heads() {
+    let case = product("sm86,sm89", "A=f16");
+    let bundle = compile(&case.module(), &case.options()).unwrap();
+    let retargeted = ptx(&bundle, "sm86").replace(".version 7.1\n.target sm_86", ".version 8.1\n.target sm_89");
+    assert!(ptx(&bundle, "sm89") == retargeted && retargeted != ptx(&bundle, "sm86"));
+}
+
+#[test]
+fn sm80_code_keeps_to_the_shared_memory_of_later_gpus_unless_they_have_their_own() {
+    let most_kib = |targets| {
+        let case = Case { kernel: "deep", ..product(targets, "") };
+        let bundle = compile(&case.module(), &case.options()).unwrap();
+        let variants = bundle.manifest().kernels[0].specializations[0].variants.iter();
+        variants.map(|variant| variant.shared_bytes >> 10).max().unwrap()
+    };
+    assert!(most_kib("sm80") <= 99 && most_kib("sm80,sm86") > 99);
+}
+
+#[test]
+fn tiles_that_do_not_fit_are_refused_or_warned_of() {
+    let case = Case { kernel: "deep", variants: Some("(schedule: (depth: 3))"), ..product("sm75", "") };
+    let refusal = compile(&case.module(), &case.options()).unwrap_err().to_string();
+    assert!(refusal.contains("on sm75") && refusal.contains("a block may have 65536"), "{refusal}");
+    let warnings_of = |kernel| {
+        let case = Case { kernel, ..product("sm86", "") };
+        warnings(&compile(&case.module(), &case.options()).unwrap()).join("\n")
+    };
+    assert!(warnings_of("oversized").contains("`oversized` do not fit in registers on sm86"));
+    assert_eq!(warnings_of("deep"), "");
 }
 
 /// Small integers, each times 2 to the power of `exponent(name, row, k)`.

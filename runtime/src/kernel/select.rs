@@ -4,7 +4,7 @@ use super::{Kernel, VariantId, accept};
 use crate::{
     CallError, Error, Value,
     device::Description,
-    manifest::{Architecture, CLUSTER_START_CYCLES, Grid, Specialization, Variant},
+    manifest::{CLUSTER_START_CYCLES, Grid, Specialization, Variant},
 };
 use std::cmp::Reverse;
 use warploom_types::Bindings;
@@ -64,7 +64,8 @@ impl Kernel {
             }
         }
         ranked.sort_by_key(|(candidate, _)| {
-            (Reverse(self.entries(candidate.id).1.target.capability), candidate.estimated_cycles)
+            let preference = self.device.description().preference(self.entries(candidate.id).1.target.capability);
+            (Reverse(preference), candidate.estimated_cycles)
         });
         match ranked.first() {
             Some(&(_, bindings)) => Ok((ranked.iter().map(|&(candidate, _)| candidate).collect(), bindings.clone())),
@@ -111,15 +112,9 @@ impl Kernel {
 }
 
 fn check_device(variant: &Variant, device: &Description) -> Result<(), String> {
-    let Architecture { ref name, capability, exclusive, ptx_version } = variant.target;
-    let version = |tenths: u32| format!("{}.{}", tenths / 10, tenths % 10);
-    if !device.runs(capability, exclusive) {
-        Err(format!("{name} code needs sm{capability}{}", if exclusive { "" } else { " or later" }))
-    } else if device.ptx_version < ptx_version {
-        let (needed, taken) = (version(ptx_version), version(device.ptx_version));
-        Err(format!("{name} code needs a driver that takes PTX {needed}, and this one stops at {taken}; update it"))
-    } else if device.shared_bytes_per_block < variant.shared_bytes {
-        let (needed, limit) = (variant.shared_bytes, device.shared_bytes_per_block);
+    device.check_loads(&variant.target)?;
+    if device.shared_bytes_per_block < variant.shared_bytes {
+        let (name, needed, limit) = (&variant.target.name, variant.shared_bytes, device.shared_bytes_per_block);
         Err(format!("{name} code needs {needed} bytes of shared memory, and a block can have {limit}"))
     } else {
         Ok(())

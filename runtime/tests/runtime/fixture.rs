@@ -27,6 +27,7 @@ pub fn variant(name: &str, capability: u32, rows: i64) -> Variant {
         aligned: vec![],
         threads: 128,
         shared_bytes: 0,
+        spills: false,
         grid: Grid { extents, cluster: 1, blocks_per_sm: 1, persistent: false, starts_early: false },
         arguments: vec![],
         cycles: SizeExpr::Constant(10 + rows),

@@ -24,6 +24,7 @@ fn each_device_gets_the_newest_code_that_it_can_load_and_hold() {
     assert_eq!(ranking(&on(120, 99, 90), &call), ["small"]);
     assert_eq!(ranking(&on(90, 227, 80).restrict_to("sm80"), &call), ["large", "small"]);
     assert_refused(on(75, 64, 80).prepare(&call), "on Recorder (sm75):\n  sm80 code needs sm80 or later\n  sm90 code");
+    assert_refused(on(70, 96, 80).prepare(&call), "(sm70):\n  its compute capability is 7.0, and Warploom needs 7.5");
     assert_refused(on(100, 227, 86).restrict_to("sm100").prepare(&call), "needs a driver that takes PTX 8.7");
 }
 

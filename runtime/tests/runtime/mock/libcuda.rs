@@ -62,9 +62,13 @@ driver! { false:
     fn cuGetErrorString(_: u32, text: &mut *const c_char) { *text = c"mock error".as_ptr() }
     fn cuDeviceGetCount(count: &mut i32) { *count = 2 }
     fn cuDeviceGet(gpu: &mut i32, ordinal: i32) { *gpu = ordinal }
-    fn cuDeviceGetName(name: &mut [u8; 7], _: i32, gpu: i32) { *name = *[b"Mock 0\0", b"Mock 1\0"][gpu as usize] }
+    fn cuDeviceGetName(name: &mut [u8; 64], _: i32, gpu: i32) {
+        let text = std::env::var("MOCK_CUDA_NAME").unwrap_or(format!("Mock {gpu}")) + "\0";
+        name[..text.len()].copy_from_slice(text.as_bytes())
+    }
     fn cuDeviceGetAttribute(value: &mut i32, which: i32, _: i32) {
-        *value = match which { 16 => 132, 75 => 9, 76 | 115 => 0, 81 => 233_472, 97 => 232_448, _ => return 1 }
+        let sm = std::env::var("MOCK_CUDA_CAPABILITY").map_or(90, |text| text.parse().unwrap());
+        *value = match which { 16 => 132, 75 => sm / 10, 76 => sm % 10, 115 => 0, 81 => 233_472, 97 => 232_448, _ => return 1 }
     }
     fn cuDevicePrimaryCtxRetain(context: &mut usize, gpu: i32) { *context = 100 + gpu as usize }
     fn cuDevicePrimaryCtxRelease_v2(gpu: i32) { log!("release {gpu}") }
