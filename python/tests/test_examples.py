@@ -153,4 +153,4 @@ def test_wide_softmax(device):
     x[1] += 1e4
     x[2, :90_000] = -torch.inf
     example("wide_softmax").wide_softmax(x, y)
-    torch.testing.assert_close(y.double(), x.double().softmax(-1), rtol=2e-3, atol=0)
+    torch.testing.assert_close(y.double(), x.double().softmax(-1), rtol=1e-5, atol=0)
