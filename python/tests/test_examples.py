@@ -1,14 +1,16 @@
 """The kernels of examples/kernels, against plain PyTorch in f64."""
 
 import itertools
+import re
 
 import pytest
 import torch
 import torch.nn.functional as F
-from support import ROOT, assert_close, attend, gaussian, needs_gpu, product, scores
+from support import ROOT, assert_close, attend, gaussian, needs_gpu, product, python, scores
 
 import warploom
 
+FOLDER = ROOT / "examples" / "kernels"
 SCALE = 0.125
 
 
@@ -21,7 +23,7 @@ def device(request, monkeypatch):
 
 
 def example(name):
-    return warploom.compile(ROOT / "examples" / "kernels" / f"{name}.tile")
+    return warploom.compile(FOLDER / f"{name}.tile")
 
 
 def unwritten(device, *shape, dtype=torch.bfloat16):
@@ -154,3 +156,30 @@ def test_wide_softmax(device):
     x[2, :90_000] = -torch.inf
     example("wide_softmax").wide_softmax(x, y)
     torch.testing.assert_close(y.double(), x.double().softmax(-1), rtol=1e-5, atol=0)
+
+
+def test_wild_lists_end_quickly_and_stay_inside_the_output(device):
+    wild = integers(device, [-(2**31), 2**31 - 1, -1, 2**30])
+    x, w, (q, k, v, _) = gaussian(device, 8, 64), gaussian(device, 4, 128, 64), operands(device, 8, 1, 64)
+    room = torch.zeros(24, 384, dtype=torch.bfloat16, device=device)
+    example("block_sparse").block_sparse(x, w, wild, wild, room[8:16])
+    example("experts").experts(x, w[:3], wild, wild, room[8:12, :128])
+    example("packed").packed(q, k, v, wild, room[8:16, None, :64], longest=8, scale=SCALE)
+    parts, cache = unwritten(device, 4, 1, 2, 2, 64, dtype=torch.float32), k.view(4, 2, 1, 64)
+    log_sums, pages = parts[..., 0].clone(), wild.expand(4, 4)
+    example("paged_decode").attend_parts(q.view(4, 1, 2, 64), cache, cache, pages, wild, parts, log_sums, SCALE)
+    assert room.isfinite().all() and not (room[:8].any() or room[16:].any() or parts.any())
+
+
+def test_the_tutorial_shows_these_files_and_its_steps_work(tmp_path):
+    page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    files = re.findall(r"as `(\S+)`:\n\n```tile\n((?s:.*?))```", page)
+    assert [(FOLDER / name).read_text(encoding="utf-8") == text for name, text in files] == [True, True]
+    for name, text in files:
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    commands = re.findall(r"^warploom (.*)", page, re.MULTILINE)
+    timed = [] if torch.cuda.is_available() else [own for own in commands if own.startswith("bench")]
+    printed = "".join(python("-m", "warploom", *own.split(), cwd=tmp_path) for own in commands if own not in timed)
+    shown = "".join(re.findall(r"```text\n((?s:.*?))```", page)).splitlines()
+    assert shown and [line for line in shown if line not in printed] == []
+    python("-c", "".join(re.findall(r"```python\n((?s:.*?))```", page)), cwd=tmp_path)
