@@ -6,13 +6,19 @@
 use super::channels::Channels;
 use super::products::{Products, peel};
 use super::{Place, Source, stored_bytes};
-use crate::layout::{Layout, SharedLayout};
+use crate::layout::{LANES, Layout, SharedLayout};
 use crate::tile::{is_pure, tensor_of};
 use warploom_dsl::ir::{Block, Inst, Op};
 use warploom_dsl::ssa::{Kind, Operation, Value};
 
 /// A load up to this size is repeated for each layout rather than converted.
 const MOST_RELOADED_ELEMENTS: u32 = 1024;
+/// A reduction of a last axis up to this long works on blocks, as a quantizer's does.
+const LONGEST_BLOCK: u32 = 32;
+/// What a thread holds of a block. Threads that share one all repeat the work on its result.
+const BLOCK_RUN: u32 = 16;
+/// The 32-bit elements of one vector.
+const WORD_RUN: u32 = 4;
 
 pub struct Places<'a> {
     source: &'a Source<'a>,
@@ -81,6 +87,9 @@ impl<'a> Places<'a> {
         self.source.kernel.program.body.walk(&mut |inst| match &inst.kind {
             Kind::Op(op) => {
                 if reductions_anchor && matches!(op, Op::Reduce { .. } | Op::PrefixSum { .. }) {
+                    if let Some(layout) = self.block_layout(op, inst.args[0]) {
+                        self.anchor_with_sources(inst.args[0], layout);
+                    }
                     self.anchors[inst.args[0].index()] = Some(self.natural(inst.args[0]));
                 }
                 if let Some(&result) = inst.results.first().filter(|result| self.anchors[result.index()].is_none()) {
@@ -99,6 +108,32 @@ impl<'a> Places<'a> {
             }
         });
         self.anchors.iter().flatten().count() > before
+    }
+
+    /// The layout for a reduction of short blocks, if there are enough for every thread.
+    fn block_layout(&self, op: &Op, tile: Value) -> Option<Layout> {
+        let shape = self.shape(tile);
+        let is_last = matches!(op, Op::Reduce { axis, .. } if *axis as usize + 1 == shape.len());
+        let fills = shape.iter().product::<u32>() >= BLOCK_RUN * self.warps * LANES;
+        (is_last && fills && shape[shape.len() - 1] <= LONGEST_BLOCK)
+            .then(|| Layout::with_run(shape, self.warps, BLOCK_RUN))
+    }
+
+    /// Anchors a value and those that it is computed from in place, whose other users would want the default layout.
+    fn anchor_with_sources(&mut self, value: Value, layout: Layout) {
+        let mut pending = vec![(value, layout)];
+        while let Some((value, layout)) = pending.pop() {
+            if self.anchors[value.index()].is_some() || self.cheap[value.index()] {
+                continue;
+            }
+            let stays = |op: &&Op| is_elementwise(op) || matches!(op, Op::Bitcast | Op::Reshape);
+            if let Some((op, inst)) =
+                self.definitions[value.index()].and_then(|inst| Some((inst.op().filter(stays)?, inst)))
+            {
+                pending.extend(inst.args.iter().filter_map(|&arg| Some((arg, self.operand_layout(op, arg, &layout)?))));
+            }
+            self.anchors[value.index()] = Some(layout);
+        }
     }
 
     /// Gives `joined` one anchor: the first that they or their `sources` have.
@@ -208,7 +243,26 @@ impl<'a> Places<'a> {
     pub fn effect_layout(&self, inst: &Inst) -> Layout {
         let anchored =
             inst.args.iter().rfind(|arg| !self.shape(**arg).is_empty() && self.anchors[arg.index()].is_some());
-        anchored.or(inst.args.last()).map_or_else(|| Layout::replicated(&[], self.warps), |&tile| self.natural(tile))
+        let Some(&tile) = anchored.or(inst.args.last()) else { return Layout::replicated(&[], self.warps) };
+        let natural = self.natural(tile);
+        // With longer runs, each store of a warp would write only half of every sector.
+        if natural.run() > WORD_RUN && self.stores_only_words() {
+            return Layout::with_run(self.shape(tile), self.warps, WORD_RUN);
+        }
+        natural
+    }
+
+    /// Whether all that the kernel writes has 32 bits, and nothing else in it cares about layouts.
+    fn stores_only_words(&self) -> bool {
+        let (program, mut holds) = (&self.source.kernel.program, self.anchors.iter().all(Option::is_none));
+        program.body.walk(&mut |inst| {
+            holds &= match inst.op() {
+                Some(Op::Store(_)) => inst.args.last().is_some_and(|&tile| program.type_of(tile).element.bits() == 32),
+                Some(op) => !op.has_effect() && *op != Op::Bitcast,
+                None => true,
+            }
+        });
+        holds
     }
 
     /// Where `value` lies when a matrix unit reads it.
