@@ -9,7 +9,7 @@ use warploom_runtime::Element::{F16, I32};
 use warploom_runtime::TensorView;
 
 /// The names that [`Operators::check_available`] takes.
-pub const OPERATOR_NAMES: [&str; 11] = [
+pub const OPERATOR_NAMES: [&str; 42] = [
     "linear",
     "attention",
     "block_sparse_attention",
@@ -21,6 +21,37 @@ pub const OPERATOR_NAMES: [&str; 11] = [
     "ssb_prepare",
     "ssb_finish",
     "flux_single_block",
+    "quantize_per_tensor_fp8",
+    "dequantize_per_tensor_fp8",
+    "stochastic_rounding_fp8",
+    "quantize_nvfp4",
+    "dequantize_nvfp4",
+    "quantize_mxfp8",
+    "dequantize_mxfp8",
+    "to_blocked",
+    "from_blocked",
+    "swap_nibbles",
+    "quantize_int8_rowwise",
+    "quantize_int8_tensorwise",
+    "dequantize_int8_simple",
+    "adaln",
+    "rms_adaln",
+    "apply_rope",
+    "apply_rope_",
+    "apply_rope1",
+    "apply_rope1_",
+    "apply_rope_split_half",
+    "apply_rope_split_half_",
+    "apply_rope_split_half1",
+    "apply_rope_split_half1_",
+    "rms_rope",
+    "rms_rope_",
+    "rms_rope1",
+    "rms_rope1_",
+    "rms_rope_split_half",
+    "rms_rope_split_half_",
+    "rms_rope_split_half1",
+    "rms_rope_split_half1_",
 ];
 
 impl Operators {
@@ -43,10 +74,18 @@ impl Operators {
             "sol_attn_rows" => &sol_attn_rows(wide, wide, wide),
             "spike_attention" => &spike_attention(wide, wide, wide),
             "ssb_prepare" | "ssb_finish" | "flux_single_block" => &crate::flux::smallest_block()?,
-            _ => return Err(refusal!("operator", "is {operator:?}, but must be {}", check::either(&OPERATOR_NAMES))),
+            _ => &*crate::quantizers::probe(operator)?.ok_or_else(|| {
+                refusal!("operator", "is {operator:?}, but must be {}", check::either(&OPERATOR_NAMES))
+            })?,
         };
-        let apart = |(place, output): (u64, Output)| TensorView::contiguous(place << 32, output.element, &output.shape);
-        let outputs: Vec<_> = (1..).zip(call.outputs()?).map(apart).collect::<Result<_, _>>()?;
+        self.check(call)
+    }
+
+    /// Succeeds if [`Operators::run`] would queue the call, given outputs of its own. It launches nothing.
+    pub fn check(&self, call: &dyn Operator) -> Result<(), Error> {
+        // Beyond any memory, so that they overlap no input.
+        let apart = |(place, output): (u64, Output)| TensorView::contiguous(place << 57, output.element, &output.shape);
+        let outputs: Vec<_> = (8..).zip(call.outputs()?).map(apart).collect::<Result<_, _>>()?;
         call.launches(&outputs, &mut |kernel, arguments| self.kernel(kernel)?.candidates(arguments).map(drop))
     }
 }

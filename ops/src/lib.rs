@@ -3,19 +3,24 @@
 //! [`linear`], [`attention`] and [`block_sparse_attention`] each describe a call. [`Operator::outputs`] says what to
 //! allocate for it, and [`Operators::run`] queues it on a stream.
 
+mod adaln;
 mod attention;
 mod available;
 mod block_sparse;
 mod check;
 mod dense;
 mod draft;
+mod floats;
 mod flux;
 mod int8;
 mod kernels;
 mod linear;
 mod operator;
+mod parts;
 mod precision;
 mod quantized;
+mod quantizers;
+mod rope;
 mod routing;
 mod rows;
 mod scratch;
@@ -26,6 +31,7 @@ mod spike;
 mod temporal;
 pub mod tuning;
 
+pub use adaln::{Adaln, adaln, rms_adaln};
 pub use attention::{Attention, MAX_HEAD_SIZE, attention};
 pub use available::OPERATOR_NAMES;
 pub use block_sparse::{BlockSparseAttention, block_sparse_attention};
@@ -42,6 +48,8 @@ pub use kernels::{StockKernel, bundle};
 pub use linear::{Activation, Linear, linear};
 pub use operator::{Launcher, Operator, Operators, Output, Outputs};
 pub use precision::Precision;
+pub use quantizers::*;
+pub use rope::*;
 pub use sol::{SolAttention, sol_attn};
 pub use sol_rows::{SolAttentionRows, ThresholdType, sol_attn_rows};
 pub use sol_temporal::{TemporalSolAttention, temporal_sol_attn};
@@ -57,6 +65,10 @@ pub enum Error {
     #[error(transparent)]
     Runtime(#[from] runtime::Error),
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/quantizers.md")]
+struct QuantizersManual;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/operators.md")]

@@ -1,7 +1,7 @@
 //! Gathers the tensors of one call, and finds the device and the stream that they imply.
 
 use crate::{
-    dlpack, error,
+    dlpack, error, rehearsal,
     site::{Place, Site},
     torch::Torch,
 };
@@ -109,6 +109,9 @@ impl<'a, 'py> Call<'a, 'py> {
         let (torch, like, place) = self.like.ok_or_else(|| {
             PyTypeError::new_err("operators allocate their results with PyTorch; pass torch.from_dlpack(array)")
         })?;
+        if rehearsal::is_on() {
+            return Err(rehearsal::verdict(Site::of(place)?, &operator));
+        }
         let allocated = outputs.iter().map(|output| torch.allocate(like, place, output));
         let (mut tensors, views): (Vec<_>, Vec<_>) = allocated.collect::<PyResult<_>>()?;
         self.launch(|site, stream| {

@@ -11,6 +11,9 @@ mod kernel;
 mod lazy;
 mod low_bit;
 mod operators;
+mod quantizers;
+mod rehearsal;
+mod rope;
 mod routed;
 mod site;
 mod source;
@@ -30,6 +33,7 @@ mod _native {
             int8_attention, int8_attention_from_prequantized, prequantize_int8_attention, temporal_int8_attention,
         },
         operators::{attention, attention_with_lse, block_sparse_attention, check_available, linear, multiplies},
+        rehearsal::rehearse,
         routed::{sol_attn, sol_attn_rows, spike_attention, temporal_sol_attn},
         torch::{attach_torch, refuse_gradient},
         tuning::{RecordedCall, record},
@@ -40,4 +44,10 @@ mod _native {
 
     #[pymodule_export]
     const OPERATORS: [&str; warploom_ops::OPERATOR_NAMES.len()] = warploom_ops::OPERATOR_NAMES;
+
+    #[pymodule_init]
+    fn export_families(module: &pyo3::Bound<pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::quantizers::export(module)?;
+        crate::rope::export(module)
+    }
 }

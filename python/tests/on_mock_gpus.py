@@ -1,5 +1,7 @@
 """Imported first by a fresh interpreter that has the mock driver: makes CPU tensors pass for those of two GPUs."""
 
+from functools import partial
+
 import torch
 
 #: What PyTorch would say is current on each GPU.
@@ -13,6 +15,36 @@ def tensors_of(gpu):
     return type("OnGpu", (torch.Tensor,), {"is_cuda": True, "get_device": lambda _: gpu})
 
 
+def quantizer_arguments(q):
+    """Of the quantizers, the norms and the forms of RoPE."""
+    x, one, table = q[0, 0], q[0, 0, 0, 0].float(), q.new_zeros(1, 1, 1, 32, 2, 2)
+    codes, fp8, scales = x.byte(), x.to(torch.float8_e4m3fn), x[:16].byte().view(128, 8)
+    forms = {
+        f"{family}{pairing}{count}{place}": (*turned, table, *weight)
+        for family, weight in [("apply_rope", []), ("rms_rope", [x[0].clone()])]
+        for pairing in ("", "_split_half")
+        for count, turned in [("", [q, q.clone()]), ("1", [q])]
+        for place in ("", "_")
+    }
+    return forms | {
+        "quantize_per_tensor_fp8": (x, one),
+        "dequantize_per_tensor_fp8": (fp8, one),
+        "stochastic_rounding_fp8": (x, codes),
+        "quantize_nvfp4": (x, one),
+        "dequantize_nvfp4": (codes, one, scales),
+        "quantize_mxfp8": (x,),
+        "dequantize_mxfp8": (fp8, scales[:, :4]),
+        "to_blocked": (codes,),
+        "from_blocked": (scales, 1, 8),
+        "swap_nibbles": (codes,),
+        "quantize_int8_rowwise": (x,),
+        "quantize_int8_tensorwise": (x,),
+        "dequantize_int8_simple": (x.char(), one),
+        "adaln": (x, x, x),
+        "rms_adaln": (x, x, x),
+    }
+
+
 def calls(gpu):
     """One of each operator."""
     import warploom
@@ -23,6 +55,7 @@ def calls(gpu):
     first = [own for rows in (384, 512) for own in (weight[:rows, :128], None, weight[:rows, 0])]
     prepare, last = (x, x[:, 0], None, *first, x[0, 0], x[0, 0]), (weight[:128], None, x[0, 0])
     return {
+        **{name: partial(getattr(warploom, name), *given) for name, given in quantizer_arguments(q).items()},
         "linear": lambda: warploom.linear(q, q[0, 0]),
         "attention": lambda: warploom.attention(q, q, q),
         "block_sparse_attention": lambda: warploom.block_sparse_attention(q, q, q, lists, lists[0]),

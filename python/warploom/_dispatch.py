@@ -3,6 +3,11 @@
 from importlib.util import find_spec
 
 if find_spec("torch"):
+    from torch import bfloat16 as BFLOAT16
+    from torch import float8_e4m3fn as FLOAT8_E4M3
+    from torch import float32 as FLOAT32
+    from torch import float64 as FLOAT64
+
     from . import _schemas as _schemas
     from ._torch import current_gpu, float_tensor, is_traced, kernel_operator, run_operator
 else:
@@ -13,6 +18,9 @@ else:
 
     if TYPE_CHECKING:
         from torch import Tensor
+
+    if not TYPE_CHECKING:
+        BFLOAT16 = FLOAT8_E4M3 = FLOAT32 = FLOAT64 = None
 
     def current_gpu() -> int:
         return 0
@@ -30,4 +38,14 @@ else:
         raise ImportError(f"warploom.{name} needs PyTorch, which is not installed")
 
 
-__all__ = ["current_gpu", "float_tensor", "is_traced", "kernel_operator", "run_operator"]
+__all__ = [
+    "BFLOAT16",
+    "FLOAT8_E4M3",
+    "FLOAT32",
+    "FLOAT64",
+    "current_gpu",
+    "float_tensor",
+    "is_traced",
+    "kernel_operator",
+    "run_operator",
+]

@@ -4,4 +4,6 @@ from . import dense as dense
 from . import draft as draft
 from . import flux as flux
 from . import low_bit as low_bit
+from . import quantizers as quantizers
+from . import rope as rope
 from . import routed as routed
