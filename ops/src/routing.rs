@@ -158,8 +158,8 @@ impl<'v> Router<'v> {
         let q_means = operands.is_none().then_some(parts.q_means).into();
         launch(StockKernel::PoolBlocks, &[q, k, v, block_len, q_means, k_means, parts.v_means.into(), peaks])?;
         let (centre, variances, centred) = (parts.centre.into(), parts.variances.into(), parts.centred.into());
-        let (rotated, v_scales) =
-            (operands.map(|own| own.centres).into(), operands.and_then(|own| own.v_scales).into());
+        let rotated = operands.map(|own| own.centres).filter(|_| self.tail != Tail::ByRow).into();
+        let v_scales = operands.and_then(|own| own.v_scales).into();
         launch(StockKernel::CentreKeys, &[k_means, peaks, centre, variances, centred, rotated, v_scales])?;
         let Some(operands) = operands else { return Ok(()) };
         let (scale, q_means, v8) = (self.scale.into(), parts.q_means.into(), operands.v.into());

@@ -131,6 +131,24 @@ fn one_dominant_key_with_a_long_flat_tail() {
 }
 
 #[test]
+fn a_bias_far_below_zero_on_every_key_changes_nothing() {
+    on_each_device(|rig| {
+        let key_bias = Some(rig.tensor(F32, &[150], |_| -1e4));
+        check(rig, SolAttention { key_bias, sink_blocks: (0, 3), ..one_head(rig, 150) });
+    });
+}
+
+#[test]
+fn row_tails_lose_nothing_to_the_means_of_blocks() {
+    on_each_device(|rig| {
+        let [q, k, v] = [0; 3].map(|_| rig.random(Bf16, &[1, 256, 1, 128]));
+        let means = rig.normal(F32, &[4, 128], 3.0);
+        let k = changed(rig, k, |key, channel, value| 0.5 * value + rig.at(&means, &[key / BLOCK, channel]));
+        check(rig, SolAttentionRows { int8_qk: true, ..sol_attn_rows(q, k, v) });
+    });
+}
+
+#[test]
 fn row_tails_in_every_arithmetic() {
     on_each_device(|rig| {
         for element in [F16, Bf16] {

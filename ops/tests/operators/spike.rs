@@ -1,6 +1,7 @@
+use crate::memory::Layout;
 use crate::reference::routed::BLOCK;
 use crate::rig::on_each_device;
-use crate::routed::{check, refused, smooth, spike_of, unbacked};
+use crate::routed::{check, refused, run, smooth, spike_of, unbacked};
 use warploom_ops::runtime::Element::{Bf16, F16};
 use warploom_ops::{Precision, SpikeAttention};
 
@@ -28,6 +29,16 @@ fn thresholds_caps_and_sinks() {
         assert_eq!(kept(SpikeAttention { event_cap_pct: 0.01, sink_tokens: 65, ..call }), 25);
         check(rig, SpikeAttention { tau: 0.7, event_cap_pct: 0.45, sink_tokens: 3, scale: Some(-0.1), ..call });
         check(rig, SpikeAttention { tau: 1.0, ..call });
+    });
+}
+
+#[test]
+fn equal_keys_all_pass_even_where_the_last_block_is_short() {
+    on_each_device(|rig| {
+        let [q, k, v] = smooth(rig, F16, [1, 333, 1, 128]);
+        let k = k.slice(1, 0..1).unwrap().broadcast(q.shape()).unwrap();
+        let call = SpikeAttention { event_cap_pct: 1.0, return_route: true, ..spike_of([q, k, v]) };
+        assert!(run(rig, &call, Layout::Contiguous).routes.concat().into_iter().all(|is_kept| is_kept));
     });
 }
 
