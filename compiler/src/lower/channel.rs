@@ -5,7 +5,7 @@ use super::{Held, Role, Tile, scalars};
 use crate::layout::{SharedLayout, WARPS_PER_GROUP};
 use crate::machine::instructions::{Changes, GlobalAddress, SharedAddress};
 use crate::machine::{Compare, Emitter};
-use crate::plan::{Channel, Memory, Slots, piece_rows, staging_layout};
+use crate::plan::{Channel, Inst, Memory, Op, Slots, piece_rows, staging_layout};
 use crate::schedule::Cluster;
 use warploom_dsl::ir::{Index, Window};
 use warploom_dsl::ssa::Value;
@@ -43,7 +43,8 @@ fn tensor_map(window: &Window, shared: &SharedLayout, rows: u32) -> Argument {
     let mut extents = [rows, shared.panel_elements()].into_iter();
     let tile =
         window.axes.iter().map(|index| extents.by_ref().take(usize::from(*index != Index::Point)).sum::<u32>().max(1));
-    Argument::TensorMap { tensor: window.tensor, tile: tile.collect(), swizzle_bytes: shared.panel_bytes }
+    let swizzle_bytes = if shared.swizzled { shared.panel_bytes } else { 0 };
+    Argument::TensorMap { tensor: window.tensor, tile: tile.collect(), swizzle_bytes }
 }
 
 fn sharers(channel: &Channel) -> u32 {
@@ -70,9 +71,9 @@ impl Role<'_> {
         (full, m.add(full, memory.rings[ring].depth * Memory::BARRIER_BYTES))
     }
 
-    /// The tensor's coordinates of the element `at` of a window with two spans, moved on by `extra_rows`.
-    fn box_corner(&self, window: &Window, coordinates: &[Value], at: [u32; 2], extra_rows: Value) -> Vec<Value> {
-        let (m, mut spans) = (self.m, at.into_iter().zip([extra_rows, self.m.int(0)]));
+    /// The tensor's coordinates of the element `at` of a window with two spans, moved on by `extra`.
+    fn box_corner(&self, window: &Window, coordinates: &[Value], at: [u32; 2], extra: [Value; 2]) -> Vec<Value> {
+        let (m, mut spans) = (self.m, at.into_iter().zip(extra));
         let corner = |(index, starts): (Index, &[Value])| match index {
             Index::Point => starts[0],
             Index::Span { length, .. } => {
@@ -94,10 +95,12 @@ impl Role<'_> {
 
     fn fill_by_engine(&self, channel: &Channel, coordinates: &[Value]) {
         let (m, shared, cursor) = (self.m, &channel.layout, &self.cursors.fills[channel.ring]);
-        let (slot, phase) = cursor.advance(m, m.truth(true));
+        let (slot, phase) = cursor.advance(m, m.truth(channel.share.is_last));
         let (full, empty) = self.barriers(channel.ring, slot);
-        m.wait_mbarrier(empty, m.xor(phase, 1));
-        m.arrive_expecting(full, shared.bytes());
+        if channel.share.offset == 0 {
+            m.wait_mbarrier(empty, m.xor(phase, 1));
+            m.arrive_expecting(full, channel.share.filled_bytes);
+        }
         let rows = piece_rows(&channel.window);
         let own_rows =
             if channel.multicast { m.mul(m.special("cluster_ctarank"), rows / Cluster::BLOCKS) } else { m.int(0) };
@@ -107,11 +110,11 @@ impl Role<'_> {
         );
         for row in (0..shared.shape[0]).step_by(rows as usize) {
             for column in (0..shared.shape[1]).step_by(shared.panel_elements() as usize) {
-                let to = m.add(base, shared.linear_offset(row, column * shared.element_bytes));
+                let to = m.add(base, channel.share.offset + shared.linear_offset(row, column * shared.element_bytes));
                 m.tensor_load(
                     to,
                     map,
-                    &self.box_corner(&channel.window, coordinates, [row, column], own_rows),
+                    &self.box_corner(&channel.window, coordinates, [row, column], [own_rows, m.int(0)]),
                     full,
                     sharers(channel),
                     self.plan.source.target.has(Feature::LocalTensorLoads),
@@ -170,22 +173,23 @@ impl Role<'_> {
     }
 
     pub fn await_slot(&self, channel: usize) -> Held {
-        let ring = self.plan.draft.channels[channel].ring;
+        let Channel { ring, share, .. } = self.plan.draft.channels[channel];
         let (m, cursor) = (self.m, &self.cursors.awaits[ring]);
-        let (slot, phase) = cursor.advance(m, m.truth(true));
-        if self.plan.producer.is_some() {
+        let (slot, phase) = cursor.advance(m, m.truth(share.is_last));
+        if self.plan.producer.is_some() && share.offset == 0 {
             m.wait_mbarrier(self.barriers(ring, slot).0, phase);
         }
-        vec![self.slot_address(cursor.slots, slot), slot]
+        vec![m.add(self.slot_address(cursor.slots, slot), share.offset), slot]
     }
 
     pub fn no_slot(&self) -> Held {
         vec![self.m.int(NO_SLOT); 2]
     }
 
-    /// Comes before each run of releases.
-    pub fn finish_reading_slots(&self) {
-        if self.plan.warps_read_slots() {
+    /// Comes before the run of releases with which `insts` begin.
+    pub fn finish_reading_slots(&self, insts: &[Inst]) {
+        let mut releases = insts.iter().take_while(|inst| matches!(inst.op(), Some(Op::Release(_))));
+        if releases.any(|release| self.plan.warps_read(release.args[0])) {
             self.m.fence_async_proxy();
             self.m.sync_warp();
         }
@@ -240,8 +244,8 @@ impl Role<'_> {
             self.write_elements(address, &shared, &[], &piece, &piece.registers().iter().map(part).collect::<Vec<_>>());
             m.fence_async_proxy();
             m.sync_warp();
-            let corner =
-                self.box_corner(window, coordinates, [corner[0], corner[1]], self.thread.warp_origin(layout, 0));
+            let origin = [0, 1].map(|axis| self.thread.warp_origin(layout, axis));
+            let corner = self.box_corner(window, coordinates, [corner[0], corner[1]], origin);
             m.when(m.elect(), || m.tensor_store(address, map, &corner));
         }
     }

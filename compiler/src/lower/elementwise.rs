@@ -10,6 +10,9 @@ use warploom_dsl::ssa::Value;
 use warploom_types::Element;
 
 pub fn apply(m: &Emitter, op: &Op, args: &[Tile], ty: &Type) -> Held {
+    if matches!(op, Op::Binary(_) | Op::Fma) && ty.element.bits() == 16 {
+        return super::pairs::apply(m, op, args);
+    }
     let (element, args) = (args[0].ty.element, args.iter().map(|arg| arg.elements(m)).collect::<Vec<_>>());
     let compute = |at: usize| match op {
         Op::Unary(op) => unary(m, *op, args[0][at]),

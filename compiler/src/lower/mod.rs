@@ -9,6 +9,7 @@ mod entry;
 mod global;
 mod grid;
 mod numbers;
+mod pairs;
 mod product;
 mod rearrange;
 mod rows;
@@ -170,7 +171,7 @@ impl Role<'_> {
                     let follows_release =
                         || matches!(block.insts[..at].last().and_then(Inst::op), Some(Op::Release(_)));
                     match op {
-                        Op::Release(_) if !follows_release() => self.finish_reading_slots(),
+                        Op::Release(_) if !follows_release() => self.finish_reading_slots(&block.insts[at..]),
                         Op::Tile(ir::Op::Binary(_)) if !self.program.type_of(inst.results[0]).is_scalar() => {
                             computed = &inst.results
                         }

@@ -96,13 +96,14 @@ impl<'a> Context<'a> {
         elements: &[Value],
     ) {
         let m = self.m;
-        if self.suits_store_matrix(shared, layout) {
+        if let Some(transposed) = [false, true].into_iter().find(|&way| self.suits_store_matrix(shared, layout, way)) {
             let (view, registers) =
                 (self.view(base, shared, &matrix_lanes(layout, sixteen_rows(8))), layout.registers());
             for at in registers.iter().filter(|at| at.iter().all(|offset| offset.is_multiple_of(16))) {
-                let pair =
-                    |(row, column)| m.pack(&elements[registers.index(&[at[0] + row, at[1] + column])..][..2], 16);
-                m.store_matrices(view.at(&at), [(0, 0), (8, 0), (0, 8), (8, 8)].map(pair));
+                let element = |row, column| elements[registers.index(&[at[0] + row, at[1] + column])];
+                let (down, along) = if transposed { (1, 0) } else { (0, 1) };
+                let pair = |(row, column)| m.pack(&[element(row, column), element(row + down, column + along)], 16);
+                m.store_matrices(view.at(&at), [(0, 0), (8, 0), (0, 8), (8, 8)].map(pair), transposed);
             }
             return;
         }
@@ -115,8 +116,10 @@ impl<'a> Context<'a> {
         }
     }
 
-    fn suits_store_matrix(&self, shared: &SharedLayout, layout: &Layout) -> bool {
-        let fragment = Layout::new(&layout.shape, 1, [(1, 2), (1, 4), (0, 1), (0, 2), (0, 4)].map(Some));
+    fn suits_store_matrix(&self, shared: &SharedLayout, layout: &Layout, transposed: bool) -> bool {
+        let (down, along) = if transposed { (1, 0) } else { (0, 1) };
+        let lanes = [(along, 2), (along, 4), (down, 1), (down, 2), (down, 4)];
+        let fragment = Layout::new(&layout.shape, 1, lanes.map(Some));
         self.plan.source.target.has(Feature::StoreMatrix)
             && (shared.swizzled, shared.element_bytes, shared.shape.len()) == (true, 2, 2)
             && layout.digits[..LANE_BITS] == fragment.digits

@@ -8,6 +8,7 @@ use crate::tile::{is_input, tensor_of};
 use warploom_dsl::ir;
 use warploom_dsl::ssa::{Kind, Value};
 use warploom_targets::CopyEngine;
+use warploom_types::Element;
 
 /// Past this many parts for each thread, the threads share out the last step of a reduction.
 const MOST_GATHERED_ELEMENTS: u32 = 32;
@@ -168,8 +169,8 @@ impl Writer<'_> {
 
     fn rescales(&self, product: &ir::Inst) -> bool {
         let factor = self.places.definitions[product.args[1].index()].and_then(ir::Inst::op);
-        let is_float = self.source.kernel.program.type_of(product.args[0]).element.is_float();
-        is_float && self.source.facts.is_carried(product.args[0]) && factor == Some(&ir::Op::Broadcast)
+        let is_f32 = self.source.kernel.program.type_of(product.args[0]).element == Element::F32;
+        is_f32 && self.source.facts.is_carried(product.args[0]) && factor == Some(&ir::Op::Broadcast)
     }
 
     /// Folds within warps, and then, if several share the axis, gives every thread all their parts to fold.

@@ -1,30 +1,34 @@
 //! Decides which loads stream through shared memory ahead of their use, and for how long each holds its slot.
 
-use super::{Block, COPY_BYTES, Channel, Inst, Op, Program, Ring, Source, stored_bytes};
+use super::{Block, COPY_BYTES, Channel, Inst, Op, Program, Ring, Share, Source, stored_bytes};
 use crate::layout::SharedLayout;
 use crate::schedule::{Cluster, Refusal, Structure};
 use crate::tile::is_input;
 use std::collections::{BTreeMap, BTreeSet};
 use warploom_dsl::ir::{self, Index, Window};
 use warploom_dsl::ssa::{Kind, Value};
-use warploom_targets::{CopyEngine, Feature};
+use warploom_targets::{CopyEngine, Feature, Target};
 
 pub const SLOT_ALIGNMENT: u32 = 1024;
 pub const MOST_MAP_AXES: usize = 5;
-const MOST_BOX_ROWS: u32 = 256;
+const MOST_BOX_EXTENT: u32 = 256;
+/// A tile with fewer rows is thin: it is not swizzled, and holds such things as the scales of a step.
+const SWIZZLED_ROWS: u32 = 8;
 
 /// The channels under the values that their loads give.
 pub type Channels = BTreeMap<Value, Channel>;
 
 pub fn choose(source: &Source, structure: Structure) -> Result<Channels, Refusal> {
     let mut channels = Channels::new();
-    for load in loads_behind_dots(source).into_iter().filter(|_| structure.streaming) {
+    for load in
+        loads_behind_dots(source).into_iter().chain(thin_loads_beside_dots(source)).filter(|_| structure.streaming)
+    {
         let (Some(ir::Op::Load(window)), tile) = (load.op(), load.results[0]) else { continue };
         let Some(layout) = streamed_layout(source, window, load) else { continue };
         let dependence = source.facts.data(&load.args) | source.facts.control(tile);
         let multicast = matches!(structure.cluster, Cluster::Along(axis) if !dependence.on_axis(axis))
             && piece_rows(window).is_multiple_of(8 * Cluster::BLOCKS);
-        channels.insert(tile, Channel { window: window.clone(), layout, multicast, ring: 0 });
+        channels.insert(tile, Channel { window: window.clone(), layout, multicast, ring: 0, share: Share::default() });
     }
     if structure.streaming && channels.is_empty() {
         return Err("no load can stream: none feeds a dot from aligned coordinates that are known ahead".into());
@@ -61,6 +65,22 @@ fn loads_behind_dots<'a>(source: &'a Source) -> Vec<&'a ir::Inst> {
     loads
 }
 
+/// Thin loads in the steps of a loop that has a dot. Each would otherwise stall its step.
+fn thin_loads_beside_dots<'a>(source: &'a Source) -> Vec<&'a ir::Inst> {
+    let (program, mut loads) = (&source.kernel.program, Vec::new());
+    let is_thin_load = |inst: &&ir::Inst| {
+        matches!(inst.op(), Some(ir::Op::Load(_)))
+            && matches!(program.type_of(inst.results[0]).shape[..], [..SWIZZLED_ROWS, _])
+    };
+    program.body.walk(&mut |inst| match &inst.kind {
+        Kind::For(body) if body.insts.iter().any(|inner| inner.op() == Some(&ir::Op::Dot)) => {
+            loads.extend(body.insts.iter().filter(is_thin_load));
+        }
+        _ => {}
+    });
+    loads
+}
+
 /// The rows of each piece of a window with two spans.
 pub fn piece_rows(window: &Window) -> u32 {
     window
@@ -77,11 +97,13 @@ fn streamed_layout(source: &Source, window: &Window, load: &ir::Inst) -> Option<
     let bytes = stored_bytes(ty.element);
     let layout = SharedLayout::swizzled(&ty.shape, bytes, length);
     let engine_reaches = source.target.copy_engine != CopyEngine::Tensor
-        || window.axes.len() <= MOST_MAP_AXES && piece_rows(window) <= MOST_BOX_ROWS;
+        || window.axes.len() <= MOST_MAP_AXES && piece_rows(window).max(layout.panel_elements()) <= MOST_BOX_EXTENT;
+    let is_thin = layout.rows() < SWIZZLED_ROWS
+        && window.axes.iter().all(|index| index.coordinates() == 1)
+        && layout.panel_bytes.is_multiple_of(COPY_BYTES);
     let streams = ty.shape.len() == 2
-        && layout.swizzled
+        && (is_thin || layout.swizzled && piece_rows(window).is_multiple_of(SWIZZLED_ROWS))
         && engine_reaches
-        && piece_rows(window).is_multiple_of(8)
         && is_input(&source.kernel.signature, window.tensor)
         && starts.iter().all(|&start| source.facts.divides(COPY_BYTES / bytes, start))
         && !(source.facts.data(&load.args) | source.facts.control(load.results[0])).on_tiles;
@@ -89,14 +111,17 @@ fn streamed_layout(source: &Source, window: &Window, load: &ir::Inst) -> Option<
 }
 
 /// Moves each stream down to its first use, frees its slot after the last, and gives every channel a ring.
-pub fn scope(program: &mut Program, channels: &mut Channels) -> Vec<Ring> {
-    let mut rings = Rings { channels: channels.values_mut().collect(), all: Vec::new(), idle: Vec::new() };
+pub fn scope(program: &mut Program, channels: &mut Channels, target: &Target) -> Vec<Ring> {
+    let signals = target.copy_engine == CopyEngine::Tensor;
+    let mut rings = Rings { channels: channels.values_mut().collect(), signals, all: Vec::new(), idle: Vec::new() };
     rings.assign(&mut program.body, false);
     rings.all
 }
 
 struct Rings<'a> {
     channels: Vec<&'a mut Channel>,
+    /// Whether each slot has barriers, which make it worth sharing.
+    signals: bool,
     all: Vec<Ring>,
     idle: Vec<usize>,
 }
@@ -105,8 +130,9 @@ impl Rings<'_> {
     /// A ring is taken for a whole block, as overlap and prefetch keep slots from one step of a loop to the next.
     fn assign(&mut self, block: &mut Block, in_loop: bool) {
         let streams: Vec<(usize, Value)> = block.insts.iter().filter_map(stream_of).collect();
-        let taken: Vec<usize> = streams.iter().map(|&(channel, _)| self.take(channel, in_loop)).collect();
         streams.iter().for_each(|&(channel, slot)| bracket(&mut block.insts, channel, slot));
+        let taken: Vec<usize> = self.sharers(&block.insts).iter().map(|sharers| self.take(sharers, in_loop)).collect();
+        block.insts.retain(|inst| !matches!(inst.op(), Some(&Op::Release(own)) if !self.channels[own].share.is_last));
         release_scales_with_operands(&mut block.insts);
         for inst in &mut block.insts {
             let in_loop = in_loop || matches!(inst.kind, Kind::For(_));
@@ -115,21 +141,43 @@ impl Rings<'_> {
         self.idle.extend(taken);
     }
 
-    fn take(&mut self, channel: usize, in_loop: bool) -> usize {
-        let channel = &mut *self.channels[channel];
-        let ring = Ring {
-            slot_bytes: channel.layout.bytes().next_multiple_of(SLOT_ALIGNMENT),
-            multicast: channel.multicast,
-            in_loop,
-        };
-        channel.ring = match self.idle.iter().position(|&idle| self.all[idle] == ring) {
+    /// A block's channels, in the runs that share a slot. Nothing within a run waits for the producer.
+    fn sharers(&self, insts: &[Inst]) -> Vec<Vec<usize>> {
+        let (mut runs, mut open) = (Vec::<Vec<usize>>::new(), None);
+        for inst in insts {
+            let Some((channel, slot)) = stream_of(inst) else {
+                open = open.filter(|_| !matches!(inst.op(), None | Some(Op::Start(_))));
+                continue;
+            };
+            let mut users = insts.iter().filter(|user| user.uses().contains(&slot));
+            let shares = self.signals && users.all(|user| matches!(user.op(), Some(Op::Read | Op::Release(_))));
+            let kind = shares.then_some(self.channels[channel].multicast);
+            match runs.last_mut() {
+                Some(run) if shares && open == kind => run.push(channel),
+                _ => runs.push(vec![channel]),
+            }
+            open = kind;
+        }
+        runs.sort();
+        runs
+    }
+
+    fn take(&mut self, sharers: &[usize], in_loop: bool) -> usize {
+        let sizes: Vec<u32> = sharers.iter().map(|&channel| self.channels[channel].layout.bytes()).collect();
+        let offset = |count: usize| sizes[..count].iter().map(|bytes| bytes.next_multiple_of(SLOT_ALIGNMENT)).sum();
+        let wanted = Ring { slot_bytes: offset(sizes.len()), multicast: self.channels[sharers[0]].multicast, in_loop };
+        let ring = match self.idle.iter().position(|&idle| self.all[idle] == wanted) {
             Some(at) => self.idle.remove(at),
             None => {
-                self.all.push(ring);
+                self.all.push(wanted);
                 self.all.len() - 1
             }
         };
-        channel.ring
+        for (at, &channel) in sharers.iter().enumerate() {
+            let share = Share { offset: offset(at), is_last: at + 1 == sizes.len(), filled_bytes: sizes.iter().sum() };
+            (self.channels[channel].ring, self.channels[channel].share) = (ring, share);
+        }
+        ring
     }
 }
 

@@ -127,6 +127,16 @@ pub struct Channel {
     /// Whether the blocks of a cluster read the same tile, so that each loads a part for all.
     pub multicast: bool,
     pub ring: usize,
+    pub share: Share,
+}
+
+/// A channel's part of its slot. Tiles that are read into registers one after another share a slot and its barriers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Share {
+    pub offset: u32,
+    pub is_last: bool,
+    /// Of all the tiles in the slot.
+    pub filled_bytes: u32,
 }
 
 impl Channel {
@@ -178,7 +188,7 @@ impl Draft {
         let places = infer::places(source, &products, &channels, structure.warps);
         let mut sequential = build::program(source, &places, structure.streaming);
         warm::apply(source, &mut sequential);
-        let rings = channels::scope(&mut sequential, &mut channels);
+        let rings = channels::scope(&mut sequential, &mut channels, source.target);
         let (products, channels): (Vec<Product>, _) =
             (products.into_values().collect(), channels.into_values().collect());
         let program = if structure.overlap { overlap::apply(&sequential, &products)? } else { sequential.clone() };
@@ -232,8 +242,17 @@ impl<'a> Plan<'a> {
 
     /// Whether warps read slots on their own. An asynchronous unit reads for a whole warpgroup.
     pub fn warps_read_slots(&self) -> bool {
+        self.warps_read_any(|_| true)
+    }
+
+    /// The same for one slot. One that a loop hands on is taken to be read if any like it is.
+    pub fn warps_read(&self, slot: ssa::Value) -> bool {
+        self.warps_read_any(|read| self.compute.type_of(read) == self.compute.type_of(slot))
+    }
+
+    fn warps_read_any(&self, counts: impl Fn(ssa::Value) -> bool) -> bool {
         let mut read = self.draft.products.iter().any(|product| !product.unit.is_asynchronous());
-        self.compute.body.walk(&mut |inst| read |= inst.op() == Some(&Op::Read));
+        self.compute.body.walk(&mut |inst| read |= inst.op() == Some(&Op::Read) && counts(inst.args[0]));
         read
     }
 

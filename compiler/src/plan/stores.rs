@@ -8,6 +8,9 @@ use warploom_dsl::ir::{Block, Index, Window};
 use warploom_dsl::ssa::Kind;
 use warploom_types::ParamId;
 
+/// What a warp that owns columns stages at once.
+const PIECE_BYTES: u32 = 2048;
+
 /// The accesses to `tensor` on the longest path through `block`, where a loop counts twice.
 pub fn count_accesses(block: &Block, tensor: ParamId) -> u32 {
     let count = |kind: &Kind<_>| match kind {
@@ -18,8 +21,8 @@ pub fn count_accesses(block: &Block, tensor: ParamId) -> u32 {
     block.insts.iter().map(|inst| count(&inst.kind)).fold(0, u32::saturating_add)
 }
 
-/// The piece that a warp stages at once, as it lies in its lanes and in shared memory, if warps own whole rows.
-/// No warp then waits for another.
+/// The piece that a warp stages at once, as it lies in its lanes and in shared memory, if warps own whole rows or
+/// whole columns. No warp then waits for another.
 pub fn staging_layout(window: &Window, tile: &Type) -> Option<(Layout, SharedLayout)> {
     let layout = tile.layout();
     let whole_spans =
@@ -29,14 +32,18 @@ pub fn staging_layout(window: &Window, tile: &Type) -> Option<(Layout, SharedLay
     if layout.shape.len() != 2
         || !whole_spans
         || window.axes.len() > MOST_MAP_AXES
-        || warps.iter().any(|step| step.axis != 0)
+        || warps.iter().any(|step| step.axis != warps[0].axis)
     {
         return None;
     }
-    let (rows, bytes) = (warps.iter().map(|step| step.stride).min()?, stored_bytes(tile.element));
-    let columns = SharedLayout::swizzled(&[rows, layout.shape[1]], bytes, layout.shape[1]).panel_elements();
+    let (own, bytes) = (warps.iter().map(|step| step.stride).min()?, stored_bytes(tile.element));
+    let (rows, width) = match warps[0].axis {
+        0 => (own, layout.shape[1]),
+        _ => (1 << (layout.shape[0] | (PIECE_BYTES / bytes / own).next_power_of_two()).trailing_zeros(), own),
+    };
+    let columns = SharedLayout::swizzled(&[rows, width], bytes, width).panel_elements();
     let shared = SharedLayout::swizzled(&[rows, columns], bytes, columns);
     let piece = Layout::new(&shared.shape, 1, lanes.iter().map(|step| Some((step.axis, step.stride))));
     let fits = |axis| shared.shape[axis] >= piece.span(axis) && !piece.overhangs(axis) && !layout.overhangs(axis);
-    (shared.swizzled && rows <= 32 && fits(0) && fits(1)).then_some((piece, shared))
+    (shared.swizzled && own <= 32 && fits(0) && fits(1)).then_some((piece, shared))
 }

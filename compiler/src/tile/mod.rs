@@ -3,12 +3,14 @@
 mod facts;
 mod fp8;
 mod masks;
+mod pairs;
 mod parts;
 mod repeats;
 mod scaled;
 mod widen;
 
 pub use facts::Facts;
+pub use pairs::has_pairs;
 use warploom_dsl::ir::{Block, Builder, Inst, Kernel, Op, Program};
 use warploom_targets::Target;
 use warploom_types::{Access, ParamId, ParamKind, Signature, SizeExpr};
@@ -27,6 +29,8 @@ pub fn prepare(mut kernel: Kernel, target: &Target) -> Kernel {
     kernel.program = widen::dots(&kernel.program, target);
     kernel.program.prune();
     debug_assert_eq!(warploom_dsl::ir::verify(&kernel), Ok(()));
+    kernel.program = pairs::narrow(&kernel.program, target);
+    kernel.program.prune();
     kernel
 }
 

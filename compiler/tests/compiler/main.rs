@@ -2,6 +2,7 @@
 
 mod blackwell;
 mod block_scaled;
+mod decoded;
 mod dots;
 mod harness;
 mod older;

@@ -52,6 +52,16 @@ impl Emitter {
         self.asm(text, Effect::None, &[word], &[F32; 2])
     }
 
+    /// `(value & mask) ^ flips`, which ptxas would make two instructions if both were constants.
+    pub fn mask_and_flip(&self, value: Value, mask: u32, flips: Value) -> Value {
+        self.pure(format!("lop3.b32 $0, $1, {mask:#x}, $2, 0x6a;"), &[value, flips], I32)
+    }
+
+    /// `a · b + c` on words of two f16 or bf16.
+    pub fn fma_pair(&self, element: Element, operands: [Value; 3]) -> Value {
+        self.pure(format!("fma.rn.{element}x2 $0, $1, $2, $3;"), &operands, I32)
+    }
+
     pub fn multiply_f16_pair(&self, left: Value, right: Value) -> Value {
         self.pure("mul.rn.f16x2 $0, $1, $2;", &[left, right], I32)
     }

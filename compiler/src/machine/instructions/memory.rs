@@ -141,8 +141,9 @@ impl Emitter {
         self.asm(text, Effect::Ordered, &[address.base], &vec![I32; count])
     }
 
-    pub fn store_matrices(&self, address: SharedAddress, words: [Value; 4]) {
-        let text = format!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0+{}], {{$1, $2, $3, $4}};", address.offset);
+    pub fn store_matrices(&self, address: SharedAddress, words: [Value; 4], transposed: bool) {
+        let (transpose, offset) = (if transposed { ".trans" } else { "" }, address.offset);
+        let text = format!("stmatrix.sync.aligned.m8n8.x4{transpose}.shared.b16 [$0+{offset}], {{$1, $2, $3, $4}};");
         self.ordered(text, &[&[address.base], &words[..]].concat());
     }
 
