@@ -4,7 +4,6 @@ import pytest
 import torch
 from flux_support import FP8, block_update, error, random_block, random_inputs
 from support import gaussian
-from torch._dynamo.testing import CompileCounterWithBackend
 
 import warploom
 
@@ -63,11 +62,10 @@ def test_one_graph_serves_every_length(device):
         whole = warploom.flux_single_block(*inputs, *weights, **options)
         return whole, in_two_calls(*inputs, *weights, quantize_mlp=True, **options)
 
-    counter = CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(both, fullgraph=True, dynamic=True, backend=counter)
+    compiled = torch.compile(both, fullgraph=True, dynamic=True, backend="aot_eager")
     for tokens in (9, 20):
-        assert torch.equal(*compiled(*random_inputs(device, 1, tokens)))
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance("default" if tokens == 9 else "fail_on_recompile"):
+            assert torch.equal(*compiled(*random_inputs(device, 1, tokens)))
 
 
 def test_fakes_agree_with_the_operators(device):
