@@ -1,6 +1,6 @@
 //! Recovers a kernel's type parameters from its specialisations.
 
-use itertools::Itertools;
+use itertools::{AllEqualValueError, Itertools};
 use std::collections::BTreeSet;
 use warploom_runtime::manifest::{Kernel, Specialization};
 use warploom_types::{Element, ParamKind, Presence};
@@ -46,8 +46,8 @@ fn element_of(kernel: &Kernel, param: usize) -> ElementOf<'_> {
     let first = &kernel.specializations[0].signature.params[param];
     match uses.iter().map(|&(_, element)| element).all_equal_value() {
         Ok(element) => ElementOf::Fixed(element),
-        Err(None) => ElementOf::Fixed(first.element),
-        Err(Some(_)) => {
+        Err(AllEqualValueError(None)) => ElementOf::Fixed(first.element),
+        Err(_) => {
             let spells =
                 |name: &&String| uses.iter().all(|(own, element)| own.choices.get(*name) == Some(&element.to_string()));
             ElementOf::Generic(uses[0].0.choices.keys().find(spells).unwrap_or(&first.name))

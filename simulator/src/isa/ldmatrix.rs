@@ -34,8 +34,9 @@ impl Form {
         if ty != "b16" {
             decoder.specific_to(100..130)?;
         }
-        // The row and the column of a byte of a lane's register.
-        let place: Option<fn(usize, usize, usize) -> (usize, usize)> = match (shape, ty, transposed, loads) {
+        /// The row and the column of a byte of a lane's register.
+        type Place = fn(usize, usize, usize) -> (usize, usize);
+        let place: Option<Place> = match (shape, ty, transposed, loads) {
             ("m8n8", "b16", false, _) | ("m8n16", "b8x16", false, true) => None,
             ("m8n8", "b16", true, _) => Some(transposed_halves),
             ("m16n16", "b8" | "b8x16", true, true) if count < 4 => {
