@@ -16,6 +16,7 @@ mod draft;
 mod flux;
 mod linear;
 mod low_bit;
+mod low_bit_variants;
 mod real_sizes;
 mod routed;
 mod sol;
