@@ -1,10 +1,11 @@
 //! The operators of 8-bit attention. Each takes its arguments in the order of its schema in `_schemas`.
 #![allow(clippy::too_many_arguments)]
 
-use crate::{call::Call, torch::Torch};
+use crate::{call::Call, error, torch::Torch};
 use pyo3::{exceptions::PyTypeError, prelude::*};
 use warploom_ops::{
-    Int8Attention, Int8AttentionFromPrequantized, PrequantizeInt8Attention, TemporalInt8Attention, TemporalPolicy,
+    Int8Attention, Int8AttentionFromPrequantized, Operator, PrequantizeInt8Attention, TemporalInt8Attention,
+    TemporalPolicy,
 };
 use warploom_runtime::TensorView;
 
@@ -30,9 +31,13 @@ pub fn prequantize_int8_attention<'py>(
     k: &Object<'py>,
     v: &Object<'py>,
     scale: Option<f32>,
+    attn_mask: Option<&Object<'py>>,
 ) -> PyResult<Object<'py>> {
     let mut call = Call::new(q.py());
     let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
+    // By the second step, the caller may have freed what a corrected call would need.
+    let attn_mask = call.optional("attn_mask", attn_mask)?;
+    Int8Attention { q, k, v, attn_mask, scale }.outputs().map_err(error::from_operator)?;
     call.run(PrequantizeInt8Attention { q, k, v, scale })
 }
 

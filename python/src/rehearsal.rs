@@ -11,14 +11,17 @@ thread_local! {
     static IS_ON: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Raises what `call`, which calls an operator, would raise. Nothing is allocated or launched.
+/// Raises what `call`, which calls an operator, would raise, or else gives the bytes of its scratch. Nothing is
+/// allocated or launched.
 #[pyfunction]
-pub fn rehearse(call: &Bound<PyAny>) -> PyResult<()> {
+pub fn rehearse(call: &Bound<PyAny>) -> PyResult<usize> {
     let before = IS_ON.replace(true);
     let outcome = call.call0();
     IS_ON.set(before);
     match outcome {
-        Err(stop) if stop.is_instance_of::<Rehearsed>(call.py()) => Ok(()),
+        Err(stop) if stop.is_instance_of::<Rehearsed>(call.py()) => {
+            stop.value(call.py()).getattr("args")?.get_item(0)?.extract()
+        }
         Err(refusal) => Err(refusal),
         Ok(_) => Err(PyTypeError::new_err("the tensors have no memory on a device")),
     }
@@ -30,5 +33,6 @@ pub fn is_on() -> bool {
 
 /// What ends the call in place of a result.
 pub fn verdict(site: &Site, operator: &impl Operator) -> PyErr {
-    site.operators.check(operator).map_or_else(error::from_operator, |()| Rehearsed::new_err(()))
+    let bytes = site.operators.check(operator).and_then(|()| operator.scratch_bytes());
+    bytes.map_or_else(error::from_operator, Rehearsed::new_err)
 }

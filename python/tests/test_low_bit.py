@@ -63,6 +63,26 @@ def test_sage_options_are_ignored_or_refused(device):
             warploom.sageattn_qk_int8_pv_fp8_cuda(q, k, v, **{option: "other"})
 
 
+@pytest.mark.parametrize("name", ["", "_qk_int8_pv_fp16_cuda", "_qk_int8_pv_fp8_cuda_sm90"])
+def test_sage_entry_points_take_the_keywords_that_comfyui_passes(device, name):
+    (q, k, v), visible = heads(device), torch.rand(70, 70, device=device) < 0.7
+    o = getattr(warploom, f"sageattn{name}")(q, k, v, attn_mask=visible, dropout_p=0.0)
+    assert (o.double() - attend(scores(q, k), v, visible)).norm() < 0.03 * o.norm()
+
+
+def test_packed_sequences_see_only_themselves(device):
+    q, k, v = heads(device)
+    starts = torch.tensor([0, 30, 30, 70], dtype=torch.int32, device=device)
+    o = warploom.sageattn_varlen(*(x[0].transpose(0, 1) for x in (q, k, v)), starts, starts, 40, 40)
+    is_late = torch.arange(70, device=device) >= 30
+    assert_quantized(o, attend(scores(q, k), v, is_late[:, None] == is_late)[0].transpose(0, 1))
+
+
+def test_the_first_step_refuses_a_mask_that_the_second_would(device):
+    with pytest.raises(ValueError, match="`attn_mask`"):
+        warploom.prequantize_int8_attention(*heads(device), attn_mask=torch.zeros(3, 5, device=device))
+
+
 def test_a_temporal_policy_lowers_far_frames_also_when_compiled(device):
     (q, k, v), policy = heads(device, size=128), TemporalPolicy(2, 32, 40, 60, 15, 10, [0.0, 0.5], strength=1.0)
     bias = torch.zeros(70, 70, device=device)
@@ -88,12 +108,13 @@ def test_aliases_stand_in_only_for_what_is_missing(tmp_path):
         print(warploom.install_aliases(), warploom.install_aliases())
         import comfy_kitchen.temporal_attention, sageattention, sol_kernel
         assert sol_kernel.sol_attn is warploom.sol_attn_rows
-        from sageattn3 import sageattn3_blackwell
+        from sageattn3.api import sageattn3_blackwell
         assert sageattn3_blackwell is warploom.sageattn3_blackwell
         assert comfy_kitchen.temporal_attention.VERSION == "h3_native_temporal_kernel_v1"
         print(sageattention.sageattn is warploom.sageattn, comfy_kitchen.int8_attention is warploom.int8_attention)
     """
     assert script(source).endswith("[]\nTrue True\n")
+    script("import warploom; warploom.install_aliases(); from sageattention.core import sageattn, sageattn_varlen")
     (tmp_path / "sageattention.py").write_text("sageattn = None")
     (tmp_path / "comfy_kitchen").mkdir()
     (tmp_path / "comfy_kitchen/__init__.py").write_text("int8_attention = None")

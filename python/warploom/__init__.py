@@ -5,7 +5,7 @@ CUDA tensors run on their GPU. CPU tensors run on the simulator if WARPLOOM_DEVI
 
 from . import temporal_attention
 from ._aliases import install_aliases
-from ._availability import check_available, is_available
+from ._availability import check_available, is_available, scratch_bytes
 from ._draft import draft_attention, draft_attention_is_available, draft_partition
 from ._flux import flux_single_block, ssb_finish, ssb_prepare
 from ._int8 import (
@@ -68,6 +68,7 @@ from ._sage import (
     sageattn_qk_int8_pv_fp8_cuda_sm90,
     sageattn_qk_int8_pv_fp16_cuda,
     sageattn_qk_int8_pv_fp16_triton,
+    sageattn_varlen,
 )
 from ._tuning import tune
 
@@ -128,6 +129,8 @@ __all__ = [
     "sageattn_qk_int8_pv_fp16_triton",
     "sageattn_qk_int8_pv_fp8_cuda",
     "sageattn_qk_int8_pv_fp8_cuda_sm90",
+    "sageattn_varlen",
+    "scratch_bytes",
     "sol_attn",
     "sol_attn_is_available",
     "sol_attn_rows",

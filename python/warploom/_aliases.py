@@ -20,19 +20,23 @@ def install_aliases() -> list[str]:
     def exports(module: ModuleType, *parts: str) -> dict[str, object]:
         return {name: getattr(module, name) for name in module.__all__ if any(part in name for part in parts)}
 
+    sage, sage3 = {"sageattn": ours.sageattn, **exports(ours, "sageattn_")}, exports(ours, "sageattn3")
     aliases = {
-        "sageattention": {"sageattn": ours.sageattn, **exports(ours, "sageattn_qk_")},
-        "sageattn3": exports(ours, "sageattn3"),
+        "sageattention": sage,
+        "sageattention.core": sage,
+        "sageattn3": sage3,
+        "sageattn3.api": sage3,
         "sol_kernel": {"sol_attn": ours.sol_attn_rows},
         "comfy_kitchen": exports(ours, "int8_attention", "sol_attn", "draft_attention"),
         "comfy_kitchen.temporal_attention": exports(temporal_attention, ""),
     }
-    added = []
+    added: list[str] = []
     for name, contents in aliases.items():
-        if name not in sys.modules and not find_spec(name):
+        parent, _, child = name.rpartition(".")
+        # Of the packages that may be installed, only Comfy Kitchen has releases that lack a module of ours.
+        if parent in ("", "comfy_kitchen", *added) and name not in sys.modules and not find_spec(name):
             sys.modules[name] = module = module_from_spec(ModuleSpec(name, None, is_package=True))
             vars(module).update(contents)
-            parent, _, child = name.rpartition(".")
             if parent:
                 setattr(sys.modules[parent], child, module)
             added.append(name)

@@ -1,15 +1,18 @@
-"""Whether an operator will launch. That depends on the GPU and its driver, not on PyTorch's CUDA version."""
+"""Whether an operator will launch, which PyTorch's CUDA version has no say in, and how much scratch it will take."""
 
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ParamSpec
 
 from . import _native
 from ._dispatch import current_gpu
 
 if TYPE_CHECKING:
     import torch
+
+Arguments = ParamSpec("Arguments")
 
 
 def gpu_of(device: str | torch.device) -> int | None:
@@ -38,3 +41,10 @@ def is_available(operator: str, device: str | torch.device = "cuda") -> bool:
     except RuntimeError:
         return False
     return True
+
+
+def scratch_bytes(
+    operator: Callable[Arguments, object], /, *positional: Arguments.args, **named: Arguments.kwargs
+) -> int:
+    """The bytes that this call would take from PyTorch's allocator beside its results. It launches nothing."""
+    return _native.rehearse(lambda: operator(*positional, **named))

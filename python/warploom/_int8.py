@@ -38,7 +38,7 @@ def prequantize_int8_attention(
     q: Tensor, k: Tensor, v: Tensor, *, scale: float | None = None, attn_mask: Tensor | None = None
 ) -> PrequantizedAttention:
     """The first half of `int8_attention`, after which `q`, `k` and `v` can be freed."""
-    codes = run_operator("prequantize_int8_attention", q, k, v, scale)
+    codes = run_operator("prequantize_int8_attention", q, k, v, scale, attn_mask)
     return PrequantizedAttention(codes, q.dtype, (q.shape, k.shape, v.shape), attn_mask)
 
 

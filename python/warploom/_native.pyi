@@ -47,3 +47,5 @@ sol_attn: Callable[..., Any]
 sol_attn_rows: Callable[..., Any]
 temporal_sol_attn: Callable[..., Any]
 spike_attention: Callable[..., Any]
+
+def rehearse(call: Callable[[], object]) -> int: ...

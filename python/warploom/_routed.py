@@ -55,13 +55,14 @@ def sol_attn(
         topk_ratio: Above 0, this share of the blocks outside `sink_blocks` is kept, and `tau` is ignored.
         tail: Whether the blocks left out count.
         block_len: int32 `[blocks]`: the live tokens at the front of each block. The rows of dead queries hold anything.
-        coarse_gate: Like `q`. Times the attention of the block means, it is added to the result.
+        coarse_gate: Of the shape of `q`. Times the attention of the block means, it is added to the result.
         token_aug: 0, 64, 128, 192 or 256. It has no effect.
         q_offset: The place of the first query among the keys.
         return_route: Return `(o, block_indices, block_counts)`.
     """
     sinks = [NO_BLOCKS if blocks is None else blocks for blocks in (sink_blocks, sink_q)]
-    rest = key_bias, topk_ratio, tail, block_len, coarse_gate, token_aug, q_offset, return_route
+    gate = None if coarse_gate is None else coarse_gate.to(q.dtype)
+    rest = key_bias, topk_ratio, tail, block_len, gate, token_aug, q_offset, return_route
     return one_or_several(run_operator("sol_attn", q, k, v, tau, scale, *sinks, *rest))
 
 

@@ -1,11 +1,12 @@
 """The entry points of SageAttention, over `attention`.
 
 Their options for scale groups, accumulators and smoothing are checked and have no effect: keys are always centred and
-rotated, each query has a scale of its own, and sums are kept in float32.
+rotated, each query has a scale of its own, and sums are kept in float32. Keywords that they do not know are ignored.
 """
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING
 
 from ._dispatch import run_operator
@@ -32,7 +33,7 @@ def attend(
     scale: float | None,
     return_lse: bool,
     precision: Precision,
-    attn_mask: Tensor | None = None,
+    attn_mask: Tensor | None,
 ) -> Results:
     check_choice("tensor_layout", tensor_layout, ("HND", "NHD"))
     tokens_first = tensor_layout == "NHD"
@@ -50,10 +51,12 @@ def sageattn(
     is_causal: bool = False,
     sm_scale: float | None = None,
     return_lse: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
     **ignored: object,
 ) -> Results:
-    """`attention` in `"int8"`, on `[B, H, S, D]` (`"HND"`) or `[B, S, H, D]` (`"NHD"`). Other keywords are ignored."""
-    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8")
+    """`attention` in `"int8"`, on `[B, H, S, D]` (`"HND"`) or `[B, S, H, D]` (`"NHD"`)."""
+    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8", attn_mask)
 
 
 def sageattn_qk_int8_pv_fp16_cuda(
@@ -68,11 +71,14 @@ def sageattn_qk_int8_pv_fp16_cuda(
     smooth_k: bool = True,
     smooth_v: bool = False,
     return_lse: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    **ignored: object,
 ) -> Results:
     """As `sageattn`, in `"int8-fp16"`."""
     check_choice("qk_quant_gran", qk_quant_gran, GRANULARITIES)
     check_choice("pv_accum_dtype", pv_accum_dtype, ("fp32", "fp16", "fp16+fp32"))
-    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8-fp16")
+    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8-fp16", attn_mask)
 
 
 def sageattn_qk_int8_pv_fp8_cuda(
@@ -87,11 +93,14 @@ def sageattn_qk_int8_pv_fp8_cuda(
     smooth_k: bool = True,
     smooth_v: bool = False,
     return_lse: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    **ignored: object,
 ) -> Results:
     """As `sageattn`, in `"int8-fp8"`."""
     check_choice("qk_quant_gran", qk_quant_gran, GRANULARITIES)
     check_choice("pv_accum_dtype", pv_accum_dtype, FP8_ACCUMULATORS)
-    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8-fp8")
+    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8-fp8", attn_mask)
 
 
 def sageattn_qk_int8_pv_fp8_cuda_sm90(
@@ -105,10 +114,22 @@ def sageattn_qk_int8_pv_fp8_cuda_sm90(
     pv_accum_dtype: str = "fp32+fp32",
     smooth_k: bool = True,
     return_lse: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    **ignored: object,
 ) -> Results:
     """As `sageattn_qk_int8_pv_fp8_cuda`, on any GPU."""
     return sageattn_qk_int8_pv_fp8_cuda(
-        q, k, v, tensor_layout, is_causal, qk_quant_gran, sm_scale, pv_accum_dtype, return_lse=return_lse
+        q,
+        k,
+        v,
+        tensor_layout,
+        is_causal,
+        qk_quant_gran,
+        sm_scale,
+        pv_accum_dtype,
+        return_lse=return_lse,
+        attn_mask=attn_mask,
     )
 
 
@@ -123,14 +144,42 @@ def sageattn_qk_int8_pv_fp16_triton(
     sm_scale: float | None = None,
     smooth_k: bool = True,
     return_lse: bool = False,
+    **ignored: object,
 ) -> Results:
     """As `sageattn`, in `"int8-fp16"`, with a mask that broadcasts to `[B, H, Sq, Sk]`. It does not use Triton."""
     check_choice("quantization_backend", quantization_backend, ("triton", "cuda"))
     return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8-fp16", attn_mask)
 
 
+def sageattn_varlen(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    is_causal: bool = False,
+    sm_scale: float | None = None,
+    **ignored: object,
+) -> Tensor:
+    """`sageattn` on each of the sequences that `[tokens, H, D]` packs. It waits for the GPU, to read their bounds."""
+    o = q.new_zeros((*q.shape[:-1], v.shape[-1]))
+    bounds = (itertools.pairwise(starts.tolist()) for starts in (cu_seqlens_q, cu_seqlens_k))
+    for queries, keys in zip(*bounds, strict=True):
+        heads = (x[None, slice(*own)].transpose(1, 2) for x, own in [(q, queries), (k, keys), (v, keys)])
+        o[slice(*queries)] = attention(*heads, is_causal=is_causal, scale=sm_scale, precision="int8")[0].transpose(0, 1)
+    return o
+
+
 def sageattn3_blackwell(
-    q: Tensor, k: Tensor, v: Tensor, attn_mask: None = None, is_causal: bool = False, per_block_mean: bool = True
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: None = None,
+    is_causal: bool = False,
+    per_block_mean: bool = True,
+    **ignored: object,
 ) -> Tensor:
     """`attention` in `"nvfp4"`, on any GPU. It takes no mask, and leaves `k` as it is."""
     if attn_mask is not None:

@@ -25,7 +25,7 @@ define(
 )
 define(
     "prequantize_int8_attention",
-    f"({HEADS}, float? scale=None) -> Tensor",
+    f"({HEADS}, float? scale=None, Tensor? attn_mask=None) -> Tensor",
     _native.prequantize_int8_attention,
     fake_codes,
 )
