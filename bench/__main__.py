@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import attention, draft, examples, gemm, low_bit, overhead, results, routed
+from . import attention, draft, examples, gemm, low_bit, overhead, products, results, routed
 from .harness import Setting, compare
 from .results import Comparison, Entry, Row
 
@@ -27,6 +27,13 @@ ROWS = {
     "sol-top-k": routed.top_k,
     "sol-threshold": routed.threshold,
     "sol-spike-image": routed.short,
+    "product-svdquant": products.svdquant,
+    "product-awq-few": products.awq_few_rows,
+    "product-awq-many": products.awq_many_rows,
+    "product-awq-odd": products.awq_other_shapes,
+    "product-block-scaled": products.block_scaled,
+    "product-int8-large": products.int8,
+    "product-int8-odd": products.int8_other_shapes,
     "host-call": overhead.small_call,
     "host-compile": overhead.first_result,
     "attention-sparse": attention.sparse,

@@ -9,7 +9,7 @@ use warploom_runtime::Element::{F16, I32};
 use warploom_runtime::TensorView;
 
 /// The names that [`Operators::check_available`] takes.
-pub const OPERATOR_NAMES: [&str; 42] = [
+pub const OPERATOR_NAMES: [&str; 49] = [
     "linear",
     "attention",
     "block_sparse_attention",
@@ -18,6 +18,13 @@ pub const OPERATOR_NAMES: [&str; 42] = [
     "sol_attn",
     "sol_attn_rows",
     "spike_attention",
+    "gemv_awq_w4a16",
+    "int8_linear",
+    "mm_int8",
+    "quantize_svdquant_w4a4",
+    "scaled_mm_mxfp8",
+    "scaled_mm_nvfp4",
+    "scaled_mm_svdquant_w4a4",
     "ssb_prepare",
     "ssb_finish",
     "flux_single_block",
@@ -74,7 +81,7 @@ impl Operators {
             "sol_attn_rows" => &sol_attn_rows(wide, wide, wide),
             "spike_attention" => &spike_attention(wide, wide, wide),
             "ssb_prepare" | "ssb_finish" | "flux_single_block" => &crate::flux::smallest_block()?,
-            _ => &*crate::quantizers::probe(operator)?.ok_or_else(|| {
+            _ => &*crate::quantizers::probe(operator)?.or(crate::products::probe(operator)?).ok_or_else(|| {
                 refusal!("operator", "is {operator:?}, but must be {}", check::either(&OPERATOR_NAMES))
             })?,
         };

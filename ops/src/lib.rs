@@ -18,6 +18,7 @@ mod linear;
 mod operator;
 mod parts;
 mod precision;
+mod products;
 mod quantized;
 mod quantizers;
 mod rope;
@@ -48,6 +49,7 @@ pub use kernels::{StockKernel, bundle};
 pub use linear::{Activation, Linear, linear};
 pub use operator::{Launcher, Operator, Operators, Output, Outputs};
 pub use precision::Precision;
+pub use products::*;
 pub use quantizers::*;
 pub use rope::*;
 pub use sol::{SolAttention, sol_attn};
@@ -81,3 +83,7 @@ struct DraftManual;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/tuning.md")]
 struct TuningManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/quantized-products.md")]
+struct ProductsManual;

@@ -5,7 +5,7 @@ use arrayvec::ArrayVec;
 use std::sync::{Arc, OnceLock};
 use warploom_runtime::{self as runtime, Device, Element, Kernel, MAX_RANK, Stream, TensorView, Value};
 
-/// A call of an operator, but for its outputs. Neither method needs a device.
+/// A call of an operator, but for its outputs. Only `launches_on` needs a device.
 pub trait Operator {
     /// Checks the call, and says what it writes. Only types and shapes count, so the views may have any address.
     fn outputs(&self) -> Result<Outputs, Error>;
@@ -17,6 +17,11 @@ pub trait Operator {
 
     /// Checks the call, and then hands each of its launches in turn to `launch`.
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error>;
+
+    /// As [`Operator::launches`], which suits every GPU, but with any faster kernels that the device of `operators` has.
+    fn launches_on(&self, _operators: &Operators, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
+        self.launches(outputs, launch)
+    }
 }
 
 /// Takes a kernel and its arguments.
@@ -89,9 +94,20 @@ impl Operators {
         self.device.description().capability >= first
     }
 
+    /// How well the best code that `kernel` has suits the device, if any loads. The highest is that of its own target.
+    pub(crate) fn best_code(&self, kernel: StockKernel) -> Option<u32> {
+        let (device, manifest) = (self.device.description(), self.kernel(kernel).ok()?.manifest());
+        let targets = manifest.specializations.iter().flat_map(|own| &own.variants).map(|variant| &variant.target);
+        targets
+            .filter(|target| self.architecture.as_ref().is_none_or(|only| *only == target.name))
+            .filter(|target| device.runs(target.capability, target.exclusive) && device.check_loads(target).is_ok())
+            .map(|target| device.preference(target.capability))
+            .max()
+    }
+
     /// Checks the call and queues it on `stream`. It neither waits nor allocates device memory.
     pub fn run(&self, call: &impl Operator, outputs: &[TensorView], stream: Stream) -> Result<(), Error> {
-        call.launches(outputs, &mut |kernel, arguments| self.kernel(kernel)?.launch(arguments, stream))
+        call.launches_on(self, outputs, &mut |kernel, arguments| self.kernel(kernel)?.launch(arguments, stream))
     }
 
     /// With [`Operator::launches`], this lets a caller list, time or force the variants that can serve a call.

@@ -11,7 +11,7 @@ use pyo3::{
     prelude::*,
     types::{PyCapsule, PyTuple},
 };
-use warploom_ops::{Error, Launcher, Operator, Outputs};
+use warploom_ops::{Error, Launcher, Operator, Operators, Outputs};
 use warploom_runtime::{Stream, TensorView};
 
 pub struct Call<'a, 'py> {
@@ -116,7 +116,7 @@ impl<'a, 'py> Call<'a, 'py> {
         let (mut tensors, views): (Vec<_>, Vec<_>) = allocated.collect::<PyResult<_>>()?;
         self.launch(|site, stream| {
             operator
-                .launches(&views, &mut |kernel, arguments| {
+                .launches_on(&site.operators, &views, &mut |kernel, arguments| {
                     site.launch(site.operators.kernel(kernel)?, None, arguments, stream)
                 })
                 .map_err(error::from_operator)
@@ -142,10 +142,16 @@ impl<O: Operator> Operator for TokensFirst<O> {
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-        let mut outputs = outputs.to_vec();
-        outputs[0] = outputs[0].transpose(1, 2)?;
-        self.0.launches(&outputs, launch)
+        self.0.launches(&heads_first(outputs)?, launch)
     }
+
+    fn launches_on(&self, operators: &Operators, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
+        self.0.launches_on(operators, &heads_first(outputs)?, launch)
+    }
+}
+
+fn heads_first<'a>(outputs: &[TensorView<'a>]) -> Result<Vec<TensorView<'a>>, Error> {
+    Ok([&[outputs[0].transpose(1, 2)?], &outputs[1..]].concat())
 }
 
 pub fn wrong_class(name: &str, given: &Bound<PyAny>, expected: &str) -> PyErr {

@@ -11,6 +11,7 @@ mod kernel;
 mod lazy;
 mod low_bit;
 mod operators;
+mod products;
 mod quantizers;
 mod rehearsal;
 mod rope;
@@ -33,6 +34,10 @@ mod _native {
             int8_attention, int8_attention_from_prequantized, prequantize_int8_attention, temporal_int8_attention,
         },
         operators::{attention, attention_with_lse, block_sparse_attention, check_available, linear, multiplies},
+        products::{
+            gemv_awq_w4a16, int8_linear, mm_int8, quantize_svdquant_w4a4, scaled_mm_mxfp8, scaled_mm_nvfp4,
+            scaled_mm_svdquant_w4a4,
+        },
         rehearsal::rehearse,
         routed::{sol_attn, sol_attn_rows, spike_attention, temporal_sol_attn},
         torch::{attach_torch, refuse_gradient},

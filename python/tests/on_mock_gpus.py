@@ -45,6 +45,20 @@ def quantizer_arguments(q):
     }
 
 
+def product_arguments(q):
+    x, one = q[0, 0], q[0, 0, 0, 0].float()
+    codes, nibbles, scales = x.char(), x[:, :32].byte(), x[:8].byte().view(128, 4)
+    return {
+        "scaled_mm_nvfp4": (nibbles, nibbles, one, one, scales, scales),
+        "scaled_mm_mxfp8": (nibbles, nibbles, scales, scales),
+        "quantize_svdquant_w4a4": (x, x[0], x),
+        "scaled_mm_svdquant_w4a4": (nibbles, nibbles, x[:1], x[:1], x, x),
+        "gemv_awq_w4a16": (x, nibbles, x[:1], x[:1]),
+        "mm_int8": (codes, codes),
+        "int8_linear": (x, codes, one),
+    }
+
+
 def calls(gpu):
     """One of each operator."""
     import warploom
@@ -56,6 +70,7 @@ def calls(gpu):
     prepare, last = (x, x[:, 0], None, *first, x[0, 0], x[0, 0]), (weight[:128], None, x[0, 0])
     return {
         **{name: partial(getattr(warploom, name), *given) for name, given in quantizer_arguments(q).items()},
+        **{name: partial(getattr(warploom, name), *given) for name, given in product_arguments(q).items()},
         "linear": lambda: warploom.linear(q, q[0, 0]),
         "attention": lambda: warploom.attention(q, q, q),
         "block_sparse_attention": lambda: warploom.block_sparse_attention(q, q, q, lists, lists[0]),

@@ -47,5 +47,12 @@ sol_attn: Callable[..., Any]
 sol_attn_rows: Callable[..., Any]
 temporal_sol_attn: Callable[..., Any]
 spike_attention: Callable[..., Any]
+gemv_awq_w4a16: Callable[..., Any]
+int8_linear: Callable[..., Any]
+mm_int8: Callable[..., Any]
+quantize_svdquant_w4a4: Callable[..., Any]
+scaled_mm_mxfp8: Callable[..., Any]
+scaled_mm_nvfp4: Callable[..., Any]
+scaled_mm_svdquant_w4a4: Callable[..., Any]
 
 def rehearse(call: Callable[[], object]) -> int: ...

@@ -17,6 +17,7 @@ mod flux;
 mod linear;
 mod low_bit;
 mod low_bit_variants;
+mod products;
 mod real_sizes;
 mod routed;
 mod sol;

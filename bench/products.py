@@ -1,0 +1,127 @@
+"""Products of quantized operands, on the shapes of FLUX's layers."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import warploom
+
+from .gemm import SHAPES, product_case
+from .harness import Case, Setting
+
+OUTPUTS, INPUTS, GROUP, RANK = 12288, 3072, 64, 32
+#: Of 8-bit codes for Gaussian rows.
+INT8_ERROR_LIMIT = 0.012
+
+
+def kitchen(name: str, *arguments: object) -> Any:
+    return getattr(import_module("comfy_kitchen"), name)(*arguments)
+
+
+def sizes(setting: Setting, rows: int, outputs: int = OUTPUTS, inputs: int = INPUTS) -> tuple[int, int, int]:
+    return setting.size(rows, 16), setting.size(outputs, 32), setting.size(inputs, 128)
+
+
+def random_bytes(setting: Setting, *shape: int) -> Tensor:
+    return torch.randint(-128, 128, shape, dtype=torch.int8, device=setting.device)
+
+
+def nibbles(packed: Tensor) -> Tensor:
+    return torch.stack([packed & 15, packed >> 4 & 15], -1).flatten(1).float()
+
+
+def by_columns(scales: Tensor) -> Tensor:
+    return scales.T.float().repeat_interleave(GROUP, 1)
+
+
+def svdquant(setting: Setting) -> Iterator[Case]:
+    """SVDQuant's 4-bit GEMM, with a branch of rank 32"""
+    m, n, k = sizes(setting, 4608)
+    smooth, up = torch.ones(k, dtype=torch.bfloat16, device=setting.device), setting.gaussian(n, RANK)
+    act, ascales, down = warploom.quantize_svdquant_w4a4(setting.gaussian(m, k), smooth, setting.gaussian(k, RANK), 16)
+    operands = act, random_bytes(setting, n, k // 2), ascales, setting.gaussian(k // GROUP, n), down, up
+
+    def values(packed: Tensor, scales: Tensor, lora: Tensor) -> Tensor:
+        return torch.cat([((nibbles(packed) + 8) % 16 - 8) * by_columns(scales), lora], 1)
+
+    ours = partial(warploom.scaled_mm_svdquant_w4a4, *operands)
+    peers: dict[str, Callable[[], Tensor]] = {"Comfy Kitchen": partial(kitchen, "scaled_mm_svdquant_w4a4", *operands)}
+    case = product_case(setting, values(*operands[::2]), values(*operands[1::2]), ours, peers)
+    yield replace(case, workload=f"{m}×{n}×{k}")
+
+
+def awq(setting: Setting, *shape: int) -> Case:
+    m, n, k = sizes(setting, *shape)
+    x, codes = setting.gaussian(m, k), random_bytes(setting, n, k // 2)
+    scales, zeros = setting.gaussian(k // GROUP, n), setting.gaussian(k // GROUP, n)
+    weight = (nibbles(codes) - 8) * by_columns(scales) + by_columns(zeros)
+    peers: dict[str, Callable[[], Tensor]] = {
+        "cuBLAS, bf16": partial(F.linear, x, weight.bfloat16()),
+        "Comfy Kitchen": partial(kitchen, "gemv_awq_w4a16", x, codes, scales, zeros),
+    }
+    return product_case(setting, x, weight, partial(warploom.gemv_awq_w4a16, x, codes, scales, zeros), peers)
+
+
+def awq_few_rows(setting: Setting) -> Iterator[Case]:
+    """AWQ's 4-bit weights on a few rows"""
+    return (awq(setting, rows) for rows in (1, 16))
+
+
+def awq_many_rows(setting: Setting) -> Iterator[Case]:
+    """AWQ's 4-bit weights on many rows"""
+    return (awq(setting, rows) for rows in (256, 4608))
+
+
+def awq_other_shapes(setting: Setting) -> Iterator[Case]:
+    """AWQ's 4-bit weights on narrow and odd shapes"""
+    return (awq(setting, *shape) for shape in [(1, 3072, 12288), (77, 3072, 3072), (1001, 5000, 3136)])
+
+
+def block_scaled(setting: Setting) -> Iterator[Case]:
+    """NVFP4 and MXFP8 GEMMs"""
+    one = torch.ones((), device=setting.device)
+
+    def dequantized(a: Tensor, a_scales: Tensor, b: Tensor, b_scales: Tensor) -> Tensor:
+        return F.linear(kitchen("dequantize_nvfp4", a, one, a_scales), kitchen("dequantize_nvfp4", b, one, b_scales))
+
+    for rows in (256, 4608):
+        m, n, k = sizes(setting, rows)
+        pair = setting.gaussian(m, k), setting.gaussian(n, k)
+        (a, a_scales), (b, b_scales) = fp4 = [warploom.quantize_nvfp4(operand, one) for operand in pair]
+        # Comfy Kitchen has no kernel that dequantizes MXFP8, so this stands in there too.
+        peers: dict[str, Callable[[], Tensor]] = {
+            "NVFP4 dequantized, then cuBLAS": partial(dequantized, a, a_scales, b, b_scales)
+        }
+        x, weight = (warploom.dequantize_nvfp4(codes, one, scales) for codes, scales in fp4)
+        ours = partial(warploom.scaled_mm_nvfp4, a, b, one, one, a_scales, b_scales)
+        yield replace(product_case(setting, x, weight, ours, peers), workload=f"NVFP4 {m}×{n}×{k}")
+
+        (a, a_scales), (b, b_scales) = fp8 = [warploom.quantize_mxfp8(operand) for operand in (x, weight)]
+        x, weight = (warploom.dequantize_mxfp8(*operand) for operand in fp8)
+        ours = partial(warploom.scaled_mm_mxfp8, a, b, a_scales, b_scales)
+        yield replace(product_case(setting, x, weight, ours, peers), workload=f"MXFP8 {m}×{n}×{k}")
+
+
+def int8_case(setting: Setting, *shape: int) -> Case:
+    m, n, k = sizes(setting, *shape)
+    x, weight, bias = setting.gaussian(m, k), random_bytes(setting, n, k), setting.gaussian(n)
+    operands = x, weight, torch.ones((), device=setting.device), bias, torch.bfloat16
+    peers: dict[str, Callable[[], Tensor]] = {"Comfy Kitchen": partial(kitchen, "int8_linear", *operands)}
+    case = product_case(setting, x, weight, partial(warploom.int8_linear, *operands), peers, lambda sums: sums + bias)
+    return replace(case, error_limit=INT8_ERROR_LIMIT)
+
+
+def int8(setting: Setting) -> Iterator[Case]:
+    """INT8 linear layer, quantizing included"""
+    return (int8_case(setting, *shape) for shape in SHAPES[:3])
+
+
+def int8_other_shapes(setting: Setting) -> Iterator[Case]:
+    """INT8 linear layer on small and odd shapes"""
+    return (int8_case(setting, *shape) for shape in [(1, 3072, 12288), (512, 3072, 3072), (1001, 5000, 3136)])
