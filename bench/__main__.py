@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import attention, draft, examples, gemm, low_bit, overhead, products, results, routed
+from . import attention, draft, examples, gemm, low_bit, overhead, products, results, routed, sweep
 from .harness import Setting, compare
 from .results import Comparison, Entry, Row
 
@@ -34,6 +34,9 @@ ROWS = {
     "product-block-scaled": products.block_scaled,
     "product-int8-large": products.int8,
     "product-int8-odd": products.int8_other_shapes,
+    "untuned-gemm": sweep.products,
+    "untuned-attention": sweep.exact_attention,
+    "untuned-int8": sweep.int8_attention,
     "host-call": overhead.small_call,
     "host-compile": overhead.first_result,
     "attention-sparse": attention.sparse,
