@@ -160,6 +160,7 @@ fn finite_inputs_give_finite_outputs() {
             check(rig, Attention { k: filled(call.k, 0.0), v: filled(call.v, 0.0), ..call }, precision);
             check(rig, Attention { v: filled(brain.v, 1e6), ..brain }, precision);
             check(rig, Attention { v: filled(long.v, 60000.0), ..long }, precision);
+            check(rig, Attention { v: filled(call.v, 65504.0), ..call }, precision);
         }
     });
 }
