@@ -159,7 +159,7 @@ impl Role<'_> {
     /// Where the vectors that this thread copies come from.
     fn sources(&self, channel: &Channel, coordinates: &[Value], guard: Value) -> Vec<GlobalAddress> {
         let layout = channel.copy_layout(self.plan.schedule.warps);
-        self.addresses(&channel.window, coordinates, &layout, vector_elements(channel), guard)
+        self.addresses_down_rows(&channel.window, coordinates, &layout, vector_elements(channel), guard)
     }
 
     /// Takes the next slot if `guard` holds. Gives where this thread's vectors go in it, and whether each does.

@@ -71,6 +71,47 @@ impl Context<'_> {
         (m.add(start, m.rem(at, length)), 0)
     }
 
+    /// The address that a window's points lead to, and the axis and the starts of each of its spans.
+    fn split_window<'w>(
+        &self,
+        window: &'w Window,
+        coordinates: &'w [Value],
+        guard: Value,
+    ) -> (GlobalAddress, Vec<(usize, &'w [Value])>) {
+        let (mut corner, mut spans) = (self.first_element(window.tensor, guard), Vec::new());
+        for (axis, (index, starts)) in window.split(coordinates).enumerate() {
+            match index {
+                Index::Point => corner = self.step(corner, window.tensor, axis, starts[0]),
+                Index::Span { .. } => spans.push((axis, starts)),
+            }
+        }
+        (corner, spans)
+    }
+
+    /// As [`Self::addresses`], for an aligned window of two spans in which a thread has many rows and few columns. Its rows
+    /// share one base, and each instruction adds and checks its own.
+    pub fn addresses_down_rows(
+        &self,
+        window: &Window,
+        coordinates: &[Value],
+        layout: &Layout,
+        run: usize,
+        guard: Value,
+    ) -> Vec<GlobalAddress> {
+        let (m, tensor) = (self.m, window.tensor);
+        let (corner, spans) = self.split_window(window, coordinates, guard);
+        let [(row_axis, rows), (column_axis, columns)] = spans[..] else { unreachable!("the window has two spans") };
+        let address = |at: Vec<u32>| {
+            let (start, offset) = self.index_in_span(columns, layout, 1, at[1]);
+            let column = m.add(start, offset);
+            let base = m.add(corner.base, m.mul(m.resize(column, Register::I64, true), self.element_bytes(tensor)));
+            let inside = m.and(m.below(column, self.extent(tensor, column_axis)), self.thread.holds(layout, &at));
+            let top = GlobalAddress { base, guard: m.and(corner.guard, inside), ..corner };
+            self.step_last(top, tensor, row_axis, self.index_in_span(rows, layout, 0, at[0]), 1)
+        };
+        layout.registers().iter().step_by(run).map(address).collect()
+    }
+
     /// The address of every `run`th register of a tile. A `run` above 1 takes the last stride to be 1.
     pub fn addresses(
         &self,
@@ -81,13 +122,7 @@ impl Context<'_> {
         guard: Value,
     ) -> Vec<GlobalAddress> {
         let (m, tensor) = (self.m, window.tensor);
-        let (mut corner, mut spans) = (self.first_element(tensor, guard), Vec::new());
-        for (axis, (index, starts)) in window.split(coordinates).enumerate() {
-            match index {
-                Index::Point => corner = self.step(corner, tensor, axis, starts[0]),
-                Index::Span { .. } => spans.push((axis, starts)),
-            }
-        }
+        let (corner, spans) = self.split_window(window, coordinates, guard);
         let address = |at: Vec<u32>| {
             let mut address = corner;
             for (tile_axis, &(axis, starts)) in spans.iter().enumerate() {
