@@ -192,7 +192,8 @@ impl Draft {
         let (products, channels): (Vec<Product>, _) =
             (products.into_values().collect(), channels.into_values().collect());
         let program = if structure.overlap { overlap::apply(&sequential, &products)? } else { sequential.clone() };
-        let (registers, needs) = (registers::peak(&program, &products), memory::Needs::of(&program, &products));
+        let (registers, needs) =
+            (registers::peak(&program, &products, source.target), memory::Needs::of(&program, &products));
         Ok(Self { sequential, program, products, channels, rings, registers, needs })
     }
 

@@ -21,6 +21,9 @@ const LOAD_OVERHEAD: u32 = 8;
 const WARP_UNIT_OVERHEAD: u32 = 60;
 /// The same where operands pass through registers on their way to shared memory.
 const UNSTREAMED_OVERHEAD: u32 = 96;
+/// More where `mma.sync` lacks the operands' type: bf16 goes a band at a time, and fp8 is widened.
+const BANDED_OVERHEAD: u32 = 40;
+const WIDENED_OVERHEAD: u32 = 16;
 /// The plainest schedule may spill up to here, so that a kernel with large tiles runs at all.
 const MOST_WITH_SPILLS: u32 = 1024;
 /// ptxas wants room for a whole `wgmma` and this much more in the count at entry, whatever `setmaxnreg` gives later.
@@ -70,7 +73,7 @@ impl RegisterBudget {
 }
 
 /// Counts only where whole tiles must exist at once. Between such points ptxas works element by element.
-pub fn peak(program: &Program, products: &[Product]) -> u32 {
+pub fn peak(program: &Program, products: &[Product], target: &Target) -> u32 {
     let mut counter = Counter { program, products, definitions: program.definitions(), peak: 0 };
     counter.block(&program.body, FxHashSet::default());
     let mut streams = false;
@@ -80,7 +83,15 @@ pub fn peak(program: &Program, products: &[Product]) -> u32 {
         true => WARP_UNIT_OVERHEAD,
         false => OVERHEAD,
     };
-    counter.peak + overhead
+    counter.peak + overhead + products.iter().map(|product| emulation_overhead(product, target)).max().unwrap_or(0)
+}
+
+fn emulation_overhead(product: &Product, target: &Target) -> u32 {
+    match product.unit {
+        Unit::Warp if product.is_banded(target) => BANDED_OVERHEAD,
+        Unit::Warp if product.atom(target).is_none() && product.a.element.is_float() => WIDENED_OVERHEAD,
+        _ => 0,
+    }
 }
 
 struct Counter<'a> {

@@ -8,7 +8,8 @@
 use super::warp::Fragments;
 use crate::lower::{Held, Role};
 use crate::machine::instructions::MatrixTypes;
-use crate::machine::{Binary, Emitter, Op, Register};
+use crate::machine::{Binary, Compare, Emitter, Op, Register};
+use itertools::iproduct;
 use warploom_dsl::ssa::Value;
 use warploom_types::Element;
 
@@ -35,7 +36,7 @@ struct Band<'a> {
     /// The bits of its least magnitude, and of the least one above it, in both halves.
     from: Value,
     to: Value,
-    /// These have the bit of a sign set once a number below, or above, the band has been met.
+    /// Whether the warp has met a number below, or above, the band.
     below: Value,
     above: Value,
 }
@@ -54,32 +55,34 @@ impl<'a> Band<'a> {
             shift,
             from: bits(lowest),
             to: bits(m.add(lowest, BINADES)),
-            below: m.int(0),
-            above: m.int(0),
+            below: m.truth(false),
+            above: m.truth(false),
         }
     }
 
     /// Words of bf16 as words of f16.
-    fn narrow(&mut self, words: Vec<Value>) -> Vec<Value> {
-        let m = self.m;
-        let narrow = |word| {
+    fn narrow(&mut self, fragments: impl Iterator<Item = Held>) -> Vec<Held> {
+        let (m, mut below, mut above) = (self.m, self.m.int(0), self.m.int(0));
+        let mut narrow = |word| {
             // After a subtraction, the bit in each sign's place tells whether the magnitude was at least as large.
             let magnitudes = m.or(word, SIGNS);
             let [nonzero, reaches, passes] =
                 [m.int(BOTH_HALVES), self.from, self.to].map(|bits| m.sub(magnitudes, bits));
-            self.below = m.or(self.below, m.and(nonzero, m.not(reaches)));
-            self.above = m.or(self.above, passes);
+            (below, above) = (m.or(below, m.and(nonzero, m.not(reaches))), m.or(above, passes));
             let inside = m.permute_bytes(m.and(reaches, m.not(passes)), m.int(0), 0xbb99);
             let moved = m.sub(m.shl(magnitudes, 3), m.mul(self.shift, BOTH_HALVES << (MANTISSA_BITS + 3)));
             m.or(m.and(m.and(moved, inside), 0x7ff8_7ff8), m.and(word, SIGNS))
         };
-        words.into_iter().map(narrow).collect()
+        let narrowed = fragments.map(|words| words.into_iter().map(&mut narrow).collect()).collect();
+        // With one vote at the end of the pass, ptxas would keep the tests of every word until then.
+        let [below, above] = [below, above].map(|met| m.any_lane(m.nonzero(m.and(met, SIGNS))));
+        (self.below, self.above) = (m.or(self.below, below), m.or(self.above, above));
+        narrowed
     }
 
     /// A bit for each band that lies next beyond this one, if the operand has numbers there or further on.
     fn further(&self) -> Value {
-        let (m, number) = (self.m, self.number);
-        let [below, above] = [self.below, self.above].map(|met| m.any_lane(m.nonzero(m.and(met, SIGNS))));
+        let Self { m, number, below, above, .. } = *self;
         let onward = m.select(m.below(number, FIRST_UPPER_BAND), below, above);
         let turns_up = m.and(m.equal(number, 0), above);
         m.or(m.select(onward, m.shl(m.int(2), number), 0), m.select(turns_up, m.int(1 << FIRST_UPPER_BAND), 0))
@@ -120,22 +123,30 @@ impl Role<'_> {
             .map(|half| m.reinterpret(m.shl(m.add(half, 127 - HIGHEST_SHIFT / 2), 23), Register::F32));
         let add = |(sum, part): (Value, Value)| m.op(Op::Fma, &[m.mul(part, first), second, sum], Register::F32);
         let (rows, zeros) = (fragments.rows(), vec![m.constant(Register::F32, 0); 4]);
+        let mut no_band = BANDS..;
         for steps in fragments.product.k_steps().collect::<Vec<_>>().chunks(STEPS_AT_ONCE) {
-            let mut load_a = |row| steps.iter().map(|&k| a_band.narrow(fragments.a(row, k))).collect::<Vec<_>>();
+            let mut load_a = |row| a_band.narrow(steps.iter().map(|&k| fragments.a(row, k)));
             let a_fragments: Vec<_> = rows.iter().map(|&row| load_a(row)).collect();
-            for column in fragments.columns() {
-                let b: Vec<_> = steps.iter().map(|&k| b_band.narrow(fragments.b(column, k))).collect();
-                for (&row, a) in rows.iter().zip(&a_fragments) {
-                    for (column, word) in (column..).step_by(8).zip((0..b[0].len()).step_by(2)) {
+            for (column, impossible) in fragments.columns().into_iter().zip(&mut no_band) {
+                // The branch is always taken. In one block, ptxas would start on all columns at once, and spill.
+                let before = [&[b_band.below, b_band.above], &sums[..]].concat();
+                let after = m.branch(m.compare(Compare::NotEqual, b_band.number, impossible), |taken| {
+                    if !taken {
+                        return before.clone();
+                    }
+                    let b = b_band.narrow(steps.iter().map(|&k| fragments.b(column, k)));
+                    for ((&row, a), word) in iproduct!(rows.iter().zip(&a_fragments), (0..b[0].len()).step_by(2)) {
                         let multiply = |parts: Held, (a, b): (&Held, &Held)| {
                             self.multiply_fragments(types, a, &b[word..word + 2], &parts)
                         };
                         let parts = a.iter().zip(&b).fold(zeros.clone(), multiply);
-                        fragments.update(&mut sums, [row, column], |sums| {
+                        fragments.update(&mut sums, [row, column + 4 * word as u32], |sums| {
                             sums.iter().copied().zip(parts).map(add).collect()
                         });
                     }
-                }
+                    [&[b_band.below, b_band.above], &sums[..]].concat()
+                });
+                (b_band.below, b_band.above, sums) = (after[0], after[1], after[2..].to_vec());
             }
         }
         sums
