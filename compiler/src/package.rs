@@ -56,6 +56,12 @@ pub fn entry_name(kernel: &str) -> String {
     format!("warploom_{}", kernel.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"))
 }
 
+/// Leaves out the version and the target, so that the names of two modules tell whether they hold the same code.
+fn digest_of_body(ptx: &str) -> String {
+    let (_, body) = ptx.split_once(".address_size").expect("LLVM ends the head with it");
+    blake3::hash(body.as_bytes()).to_string()
+}
+
 pub fn variant(job: &Job, choice: &Choice, translations: &Translations) -> Result<(Variant, String), Error> {
     let (plan, target, entry) = (choice.plan(), job.target, entry_name(&job.kernel.name));
     let (function, arguments) = lower::function(&plan, &entry);
@@ -72,7 +78,7 @@ pub fn variant(job: &Job, choice: &Choice, translations: &Translations) -> Resul
         target: Architecture { ptx_version: function.ptx_version, ..target.architecture() },
         tiles: choice.tiling.clone(),
         schedule: plan.schedule.to_string(),
-        module: format!("{entry}-{}-{:.12}", target.name, blake3::hash(ptx.as_bytes()).to_hex().as_str()),
+        module: format!("{entry}-{}-{:.12}", target.name, digest_of_body(&ptx)),
         entry,
         aligned: choice.aligned(),
         threads: function.threads,
