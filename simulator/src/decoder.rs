@@ -90,6 +90,8 @@ impl<'a, 'b> Decoder<'a, 'b> {
         let guard = statement.guard.as_ref().map(|guard| decoder.predicate_from(guard)).transpose()?;
         decoder.reads.clear();
         decoder.traits.aligned = decoder.flag("aligned");
+        decoder.since(if decoder.mentions("shared::cluster") { 90 } else { 0 })?;
+        decoder.since(if decoder.mentions("L2::256B") || decoder.mentions("L2::cache_hint") { 80 } else { 0 })?;
         let action = isa::decode(name, &mut decoder)?;
         if let Some(modifier) = decoder.modifiers.first() {
             return Err(format!("{}: `.{modifier}` is not modelled", decoder.unknown()));
@@ -181,6 +183,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
             Operand::Name(name) => match self.names.declared(self.statement.scope, name) {
                 Some(register) => register,
                 None => {
+                    self.since(if name.starts_with('%') && name.contains("cluster") { 90 } else { 0 })?;
                     let preset = self.names.symbols.get(name).copied().or_else(|| Preset::special_register(name));
                     self.names.preset(preset.ok_or_else(|| format!("`{name}` is not declared"))?)
                 }

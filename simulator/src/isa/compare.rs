@@ -15,7 +15,8 @@ const UNORDERED: u8 = 8;
 
 /// The outcomes for which a comparison is true.
 fn outcomes(name: &str) -> Option<u8> {
-    Some(match name {
+    let (name, unordered) = name.strip_suffix('u').map_or((name, 0), |ordered| (ordered, UNORDERED));
+    let ordered = match name {
         "eq" => EQUAL,
         "ne" => LESS | GREATER,
         "lt" | "lo" => LESS,
@@ -24,8 +25,9 @@ fn outcomes(name: &str) -> Option<u8> {
         "ge" | "hs" => GREATER | EQUAL,
         "num" => LESS | EQUAL | GREATER,
         "nan" => UNORDERED,
-        _ => outcomes(name.strip_suffix('u')?)? | UNORDERED,
-    })
+        _ => return None,
+    };
+    Some(ordered | unordered)
 }
 
 /// `setp`, or `set`, whose truth is a number.

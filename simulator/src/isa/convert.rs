@@ -11,7 +11,7 @@ pub struct Finish {
     pub rounding: Rounding,
     flushes: bool,
     saturates: bool,
-    rectifies: bool,
+    pub rectifies: bool,
     finite: bool,
 }
 

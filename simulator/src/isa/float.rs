@@ -17,7 +17,7 @@ pub fn arithmetic(name: &str, ty: Type, format: Format, decoder: &mut Decoder) -
     let narrow = decoder.modifier(|name| Type::from_name(name)?.format());
     decoder.since(if narrow.is_some() { 100 } else { 0 })?;
     let keeps_nan = decoder.flag("NaN");
-    decoder.since(if keeps_nan { 80 } else { 0 })?;
+    decoder.since(if keeps_nan || finish.rectifies { 80 } else { 0 })?;
     if ty == Type::F32 && finish == Finish::PLAIN && narrow.is_none() {
         match name {
             "add" => return native(decoder, |[a, b]| a + b),

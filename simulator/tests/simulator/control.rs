@@ -89,7 +89,7 @@ fn a_block_barrier_does_not_wait_for_warps_that_have_exited() {
 #[test]
 fn atomics_of_many_blocks_come_in_one_order() {
     let body = "@!%first ret; atom.global.add.u32 %r1, [%in], 1; st.global.b32 [%mine], %r1;";
-    assert_eq!(Test { threads: 1, blocks: 256, ..test(body) }.output(), (0..256).collect::<Vec<_>>());
+    assert_eq!(Test { threads: 1, blocks: 256, ..test(body) }.simulated_output(), (0..256).collect::<Vec<_>>());
 }
 
 #[test]

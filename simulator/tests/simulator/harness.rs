@@ -1,5 +1,7 @@
 //! Wraps a few lines of PTX in an entry, and runs it through the runtime's interface.
 
+use std::sync::LazyLock;
+use warploom_runtime::Cuda;
 use warploom_runtime::device::{BlockShape, Device, Launch, Parameter, Stream, TensorMapRequest};
 use warploom_simulator::Simulator;
 
@@ -51,6 +53,10 @@ pub fn simulator(target: &str) -> Simulator {
     Simulator::new(warploom_targets::by_name(target).unwrap())
 }
 
+pub static GPU: LazyLock<Option<Cuda>> = LazyLock::new(|| Cuda::open(0).ok());
+
+type Failure = Box<dyn std::error::Error>;
+
 impl Test {
     pub fn ptx(&self) -> String {
         let mut body = self.body.clone();
@@ -77,10 +83,14 @@ impl Test {
         )
     }
 
-    pub fn run(&self, seed: u64) -> Result<Vec<u32>, Box<dyn std::error::Error>> {
-        let device = simulator(self.target).with_seed(seed);
+    pub fn run(&self, seed: u64) -> Result<Vec<u32>, Failure> {
+        self.run_on(&simulator(self.target).with_seed(seed))
+    }
+
+    fn run_on(&self, device: &dyn Device) -> Result<Vec<u32>, Failure> {
         let (input, output) = (device.allocate(4 * self.input.len())?, device.allocate(4 * self.output_words)?);
         device.upload(input, &bytes(&self.input), Stream::DEFAULT)?;
+        device.fill(output, 0xff, 4 * self.output_words, Stream::DEFAULT)?;
         let plain = Map { over_output: false, sizes: vec![64], byte_strides: vec![], tile: vec![32], swizzle_bytes: 0 };
         let map = self.map.as_ref().unwrap_or(&plain);
         let map = device.encode_tensor_map(&TensorMapRequest {
@@ -92,22 +102,40 @@ impl Test {
             swizzle_bytes: map.swizzle_bytes,
             l2_promotion_bytes: 0,
         })?;
-        self.launch(&device, vec![Parameter::Bits64(input), Parameter::Bits64(output), Parameter::TensorMap(map)])?;
+        self.launch(device, vec![Parameter::Bits64(input), Parameter::Bits64(output), Parameter::TensorMap(map)])?;
         let mut result = vec![0; 4 * self.output_words];
         device.download(output, &mut result, Stream::DEFAULT)?;
         Ok(result.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect())
     }
 
-    pub fn launch(&self, device: &Simulator, parameters: Vec<Parameter>) -> Result<(), Box<dyn std::error::Error>> {
+    pub fn launch(&self, device: &dyn Device, parameters: Vec<Parameter>) -> Result<(), Failure> {
         let block = BlockShape { threads: self.threads, shared_bytes: self.shared_bytes, cluster: self.cluster };
         let function = device.load(&self.ptx(), "main")?;
         let launch = Launch { function, blocks: self.blocks, block, parameters, starts_early: false };
         Ok(device.launch(&launch, Stream::DEFAULT)?)
     }
 
-    /// The output, which must be the same for several seeds.
+    /// The outputs of the GPU and of a simulator of it, if there is a GPU that loads this PTX.
+    pub fn on_gpu(&self) -> Option<[Vec<u32>; 2]> {
+        let (gpu, target) = (GPU.as_ref()?, warploom_targets::by_name(self.target).unwrap());
+        let own = warploom_targets::all().iter().find(|own| own.capability == gpu.description().capability)?;
+        let run = |device: &dyn Device| self.run_on(device).unwrap_or_else(|error| panic!("{error}\n{}", self.body));
+        gpu.description().check_loads(&target.architecture()).is_ok().then(|| [run(gpu), run(&Simulator::new(own))])
+    }
+
+    /// The output, which must be the same for several seeds, and on a GPU.
     #[track_caller]
     pub fn output(&self) -> Vec<u32> {
+        let simulated = self.simulated_output();
+        if let Some([real, modelled]) = self.on_gpu() {
+            assert_eq!(real, modelled, "the GPU, then its simulator, on: {}", self.body);
+        }
+        simulated
+    }
+
+    /// For kernels whose output a GPU does not fix.
+    #[track_caller]
+    pub fn simulated_output(&self) -> Vec<u32> {
         let run = |seed| self.run(seed).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         let first = run(0);
         (1..6).for_each(|seed| assert_eq!(run(seed), first, "seed {seed}"));

@@ -97,7 +97,7 @@ fn a_wgmma_in_flight_owns_its_registers_and_its_stage() {
     before_wait("mov.b32 %r20, 0;").fails_with("a register is in flight");
     before_wait("mov.b32 %r5, %r20; add.f32 %r5, %r5, %r5;").fails_with("a register is in flight");
     before_wait("bar.sync 0; @%first st.shared.b32 [%s+4096], 1;").fails_with("read by the asynchronous MMA");
-    assert_eq!(before_wait("mov.b32 %r5, %r20;").output(), kernel.output(), "a copy alone is harmless");
+    assert_eq!(before_wait("mov.b32 %r5, %r20;").simulated_output(), kernel.output(), "a copy alone is harmless");
     let refilled = kernel.with(wait, &format!("{wait} @%first st.shared.b32 [%s+4096], 1;"));
     assert_eq!(refilled.output(), kernel.output(), "one warp's wait covers its warpgroup");
 }
@@ -110,18 +110,21 @@ fn wgmma_needs_its_fences_and_a_sound_descriptor() {
     kernel
         .with("%p2, 0; wgmma.fence.sync.aligned;", "%p2, 1; wgmma.fence.sync.aligned; add.f32 %r20, %t, %t;")
         .fails_with("after the last wgmma.fence");
+    let fence = "wgmma.fence.sync.aligned;";
+    kernel.with(fence, &format!("{fence} add.f32 %r5, %r20, %r20;")).fails_with("read after the last wgmma.fence");
     kernel.with("{%r2, 16}", "{%r2, 0x4010}").fails_with("bits 46 to 48 must hold 0");
     kernel.with("%d2, 256", "%d2, 1024").fails_with("out of bounds");
     kernel.with("m64n24k16", "m64n20k16").fails_with("no shape m64n20k16");
 }
 
 #[test]
-fn fp8_sums_are_short_in_wgmma_but_not_in_its_emulated_mma() {
+fn fp8_sums_are_short_in_wgmma_and_in_the_mma_of_sm89_alone() {
     // 32 products of 1 by 1 are added to 2^13, which keeps each of them, and to 2^14, which keeps none.
     let setup = "mov.b32 %r1, 0x38383838; mov.b32 %r4, 8192.0; mov.b32 %r5, 16384.0; mov.b32 %r6, 0; mov.b32 %r7, 0;";
-    let run = |product: &str| {
-        let body = format!("{STAGE} {setup} {product} st.global.v2.b32 [%out], {{%r4, %r5}};");
-        let output = Test { threads: 128, input: vec![0x3838_3838; 4096], ..test(body) }.output();
+    let run = |target, product: &str| {
+        let stage = if target == "sm90" { STAGE } else { "" };
+        let body = format!("{stage} {setup} {product} st.global.v2.b32 [%out], {{%r4, %r5}};");
+        let output = Test { target, threads: 128, input: vec![0x3838_3838; 4096], ..test(body) }.output();
         [f32::from_bits(output[0]), f32::from_bits(output[1])]
     };
     let short = "bfe.u32 %r2, %s, 4, 14; cvt.u64.u32 %d2, %r2; wgmma.fence.sync.aligned;
@@ -129,6 +132,8 @@ fn fp8_sums_are_short_in_wgmma_but_not_in_its_emulated_mma() {
         wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;";
     let full = "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32
         {%r4, %r5, %r6, %r7}, {%r1, %r1, %r1, %r1}, {%r1, %r1}, {%r4, %r5, %r6, %r7};";
-    assert_eq!(run(short), [8224.0, 16384.0]);
-    assert_eq!(run(full), [8224.0, 16416.0]);
+    assert_eq!(run("sm90", short), [8224.0, 16384.0]);
+    assert_eq!(run("sm90", full), [8224.0, 16416.0]);
+    assert_eq!(run("sm89", full), [8224.0, 16384.0]);
+    assert_eq!(run("sm120", full), [8224.0, 16416.0]);
 }

@@ -4,7 +4,7 @@ use crate::harness::{Test, test};
 use crate::matrices::STAGE;
 
 /// Runs code with 32 columns at `%r10`, of which the warp's own lanes start at `%r11`.
-pub fn allocated(code: &str) -> Test {
+fn allocated(code: &str) -> Test {
     let body = format!(
         "{STAGE} setp.eq.u32 %p7, %w, 0; @%first mbarrier.init.shared::cta.b64 [%s+8200], 1;
         fence.mbarrier_init.release.cluster;
