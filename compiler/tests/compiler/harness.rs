@@ -128,6 +128,13 @@ impl Case<'_> {
         bundle
     }
 
+    /// Launches the best variant of the first specialisation, and gives the tensors afterwards.
+    pub fn launch(&self, bundle: &Bundle, device: &Arc<dyn Device>) -> Outputs {
+        let signature = &bundle.manifest().kernels[0].specializations[0].signature;
+        let inputs: Vec<Argument> = signature.params.iter().map(|param| self.argument(signature, param)).collect();
+        run(&bundle.kernel(self.kernel, device)?, device, signature, &inputs, 0).expect("a variant serves the call").1
+    }
+
     fn argument(&self, signature: &Signature, param: &Param) -> Argument {
         let sizes: Vec<i64> =
             signature.sizes.iter().map(|size| self.setting(size).map_or(0, |value| value.parse().unwrap())).collect();

@@ -129,8 +129,10 @@ fn is_sound(kernel: &Kernel, op: &Op, args: &[&Type], result: &Type) -> bool {
                 && takes_scales(a.element, a_scales.element)
         }
         (Op::Dot, [a, b, rest @ ..]) => {
+            // The compiler widens integers that no matrix unit takes.
+            let is_widened = [a, b, &result].iter().all(|ty| ty.element == Element::I32);
             matches!((&a.shape[..], &b.shape[..]), (&[m, k], &[inner, n]) if k == inner && result.shape == [m, n])
-                && accumulator(a.element, b.element) == Some(result.element)
+                && (is_widened || accumulator(a.element, b.element) == Some(result.element))
                 && (rest.is_empty() || rest == [result])
         }
         (Op::Load(window), _) => is_window(kernel, window, args, result, Access::In),
