@@ -76,7 +76,8 @@ impl Product for QuantizeSvdquantW4a4<'_> {
         let splits = count_splits([lora.shape()[0] / 4, lora.shape()[1], self.x.shape()[1]]);
         let types = [lora.element(), F32];
         let sums = queue.sums(&lora, splits, types)?;
-        let inputs = [self.x, self.smooth, self.lora_x.unwrap_or(self.x), self.lora_down].map(Into::into);
+        let (smooth, down) = (self.smooth.reshape(&[1, self.x.shape()[1]])?, queue.padded(self.lora_down)?);
+        let inputs = [self.x.into(), smooth.into(), self.lora_x.into(), down.into()];
         let arguments = inputs.into_iter().chain([self.act_unsigned.into(), codes.into(), scales.into()]).collect();
         queue.product(StockKernel::QuantizeSvdquant, arguments, sums, lora)
     }

@@ -287,9 +287,15 @@ fn svdquant_quantizes_exactly() {
     on_each_device(|rig| {
         for ([m, k, rank], element, act_unsigned) in [([67, 128, 40], Bf16, false), ([3, 1024, 5], F16, true)] {
             let ([x, lora_x], down) = ([(); 2].map(|()| rig.random(element, &[m, k])), rig.random(element, &[k, rank]));
-            let smooth = rig.tensor(element, &[k], |at| 0.5 + (at % 37) as f64 / 16.0);
+            // Where the type allows, one divisor's reciprocal is subnormal, and another's quotients are huge.
+            let smooth = rig.tensor(element, &[k], |at| match (element, at) {
+                (Bf16, 5) => 1e38,
+                (Bf16, 70) => -1e-30,
+                _ => 0.5 + (at % 37) as f64 / 16.0,
+            });
             let call = quantize_svdquant_w4a4(x, smooth, down);
-            let call = QuantizeSvdquantW4a4 { pad_size: 8, act_unsigned, lora_x: Some(lora_x), ..call };
+            let call =
+                QuantizeSvdquantW4a4 { pad_size: 8, act_unsigned, lora_x: act_unsigned.then_some(lora_x), ..call };
             let (got, rows) = (run(rig, &call, Layout::Padded, 0).0, m.next_multiple_of(8));
 
             let (low, high) = if act_unsigned { (0.0, 15.0) } else { (-7.0, 7.0) };
@@ -304,7 +310,11 @@ fn svdquant_quantizes_exactly() {
                 }
             }
             assert_eq!((&got[0], &got[1]), (&codes, &scales));
-            let mut lora = product(&read(rig, &lora_x), &read(rig, &down.transpose(0, 1).unwrap()), |_, _, sum| sum);
+            let mut lora = product(
+                &read(rig, &call.lora_x.unwrap_or(x)),
+                &read(rig, &down.transpose(0, 1).unwrap()),
+                |_, _, sum| sum,
+            );
             lora.resize(rows, vec![0.0; rank]);
             assert_close(&got[2], &lora, 2.0 * rounding(element).0, &rig.name);
         }
