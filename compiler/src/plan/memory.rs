@@ -1,10 +1,10 @@
 //! Allocates shared and tensor memory.
 
 use super::channels::SLOT_ALIGNMENT;
-use super::{Block, Draft, Inst, Op, Place, Product, Program, staging_layout, stored_bytes};
+use super::columns::{Columns, share_columns};
+use super::{Block, Draft, Inst, Op, Product, Program, staging_layout, stored_bytes};
 use crate::layout::{Conversion, WARPS_PER_GROUP};
 use crate::schedule::{Refusal, Schedule};
-use crate::tile::Unit;
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 use warploom_dsl::ssa::{Kind, Value};
@@ -22,45 +22,6 @@ pub struct Needs {
     /// For each product.
     pub columns: Vec<Columns>,
     pub columns_per_group: u32,
-}
-
-/// Where the parts of a product start, within a warpgroup's share of tensor memory.
-#[derive(Clone, Copy, Default)]
-pub struct Columns {
-    pub sums: u32,
-    pub a: u32,
-    pub scales: u32,
-    /// Products that start in turn take turns among this many copies of the scales.
-    pub scale_copies: u32,
-}
-
-/// Gives each product's columns, and their total.
-fn share_columns(program: &Program, products: &[Product]) -> (Vec<Columns>, u32) {
-    const SUMS_ALIGNMENT: u32 = 32;
-    let mut columns = vec![Columns { scale_copies: 1, ..Columns::default() }; products.len()];
-    program.body.walk(&mut |inst| {
-        if let (Some(&Op::Start(product)), Some(&sums)) = (inst.op(), inst.args.get(2))
-            && matches!(program.type_of(sums).place, Place::InFlight(_))
-        {
-            // It starts while its last run, one or two products back, still reads its scales.
-            columns[product].scale_copies = 3;
-        }
-    });
-    let mut end = 0;
-    let mut take = |count: u32, alignment| {
-        end += count.next_multiple_of(alignment);
-        end - count.next_multiple_of(alignment)
-    };
-    let mut users: Vec<_> =
-        products.iter().zip(&mut columns).filter(|(own, _)| own.unit == Unit::TensorMemory).collect();
-    for (product, own) in &mut users {
-        own.sums = take(product.bands() * product.b.shape[1], SUMS_ALIGNMENT);
-    }
-    for (product, own) in users {
-        own.a = take(if product.a_in_registers { product.bands() * product.a_words() } else { 0 }, 8);
-        own.scales = take(own.scale_copies * product.all_scale_columns(), 8);
-    }
-    (columns, end.next_multiple_of(SUMS_ALIGNMENT))
 }
 
 impl Needs {

@@ -4,6 +4,7 @@
 
 mod build;
 mod channels;
+mod columns;
 mod infer;
 mod lag;
 mod memory;
@@ -21,7 +22,8 @@ use crate::layout::{Conversion, Layout, SharedLayout};
 use crate::schedule::{Cluster, Refusal, Schedule, Structure};
 use crate::tile::{Facts, Unit};
 pub use channels::piece_rows;
-pub use memory::{Columns, Memory, Slots};
+pub use columns::Columns;
+pub use memory::{Memory, Slots};
 pub use prefetch::phases;
 pub use registers::RegisterBudget;
 use std::fmt;
