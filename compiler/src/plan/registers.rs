@@ -19,6 +19,8 @@ const OVERHEAD: u32 = 16;
 const LOAD_OVERHEAD: u32 = 8;
 /// The same for `mma.sync`, which also holds operand fragments and the addresses of its copies.
 const WARP_UNIT_OVERHEAD: u32 = 60;
+/// The part of that which a producer takes over.
+const COPY_ADDRESSES: u32 = 28;
 /// The same where operands pass through registers on their way to shared memory.
 const UNSTREAMED_OVERHEAD: u32 = 96;
 /// More where `mma.sync` lacks the operands' type: bf16 goes a band at a time, and fp8 is widened.
@@ -43,6 +45,8 @@ impl RegisterBudget {
     pub fn new(draft: &Draft, target: &Target, schedule: &Schedule) -> Result<Self, Refusal> {
         let needed = draft.registers + super::prefetch::registers(draft, target, schedule);
         let has_producer = draft.has_producer(target);
+        let is_relieved = has_producer && super::products::feeds_warps_by_engine(target);
+        let needed = needed.saturating_sub(if is_relieved { COPY_ADDRESSES } else { 0 });
         let consumers = schedule.warps / WARPS_PER_GROUP;
         let groups = consumers + u32::from(has_producer);
         let (threads, blocks) = (groups * WARPS_PER_GROUP * LANES, schedule.blocks_per_sm);

@@ -71,7 +71,9 @@ impl Candidates {
         let work = super::cost::Work::of(source, &draft, warps);
         // The hardware deals blocks as SMs come free, which evens out unequal instances.
         let persistent = pins.persistent.unwrap_or(has_producer && !work.uneven);
-        let lazy_rescale = pins.lazy_rescale.unwrap_or(false);
+        // Where a wait for a slot ends the basic block, no product of the same warp can hide the multiplications.
+        let lazy_rescale =
+            pins.lazy_rescale.unwrap_or(has_producer && source.target.matrix_unit != MatrixUnit::Warpgroup);
         // Loads into registers are awaited within their step, so more than two slots gain nothing.
         let most_depth = if source.target.copy_engine == CopyEngine::Registers { 3 } else { MOST_DEPTH };
         let block_counts = if streaming { vec![1, 2, 3] } else { vec![1, 2, 4] };

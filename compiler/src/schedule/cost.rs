@@ -39,7 +39,7 @@ struct Load {
     /// Time that a warp waits whatever else runs.
     latency: f64,
     streams: bool,
-    /// Whether threads can refill some slots while they read others.
+    /// Whether some slots can be refilled while warps read others.
     staggers: bool,
 }
 
@@ -146,8 +146,9 @@ impl Meter<'_> {
                 Kind::For(body) => {
                     let mut inner = Work::default();
                     self.block(body, share, &mut inner);
-                    inner.load.staggers =
-                        self.source.target.copy_engine == CopyEngine::PerThread && phases(body).len() > 1;
+                    let target = self.source.target;
+                    let refills = target.matrix_unit == MatrixUnit::Warp && target.copy_engine != CopyEngine::Registers;
+                    inner.load.staggers = refills && phases(body).len() > 1;
                     work.loops.push((self.steps(body), inner));
                 }
             }
