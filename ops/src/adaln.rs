@@ -1,13 +1,16 @@
 //! A norm with a modulation.
 
 use crate::check::{self, ensure};
-use crate::floats::{FLOATS, by_type, check_float};
+use crate::floats::{by_type, check_float, copy_to_f32};
 use crate::operator::check_outputs;
 use crate::parts::{check_apart, each_run_of_rows};
+use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
-use warploom_runtime::TensorView;
+use warploom_runtime::{Element::F32, TensorView};
 
 /// `y = norm(x) · (1 + scale) + shift` along the last axis, in f32 and rounded once. `y` is like `x`.
+///
+/// It needs scratch unless `scale` and `shift` both have the type of `x`, or both are f32.
 #[derive(Clone, Copy, Debug)]
 pub struct Adaln<'a> {
     /// f16, bf16 or f32.
@@ -32,31 +35,45 @@ pub fn rms_adaln<'a>(x: TensorView<'a>, scale: TensorView<'a>, shift: TensorView
 }
 
 impl<'a> Adaln<'a> {
-    /// The output, and the scale and the shift in its shape.
-    fn check(&self) -> Result<(Output, [TensorView<'a>; 2]), Error> {
-        check_float("x", &self.x)?;
-        ensure!(!self.x.shape().is_empty(), "x", "has no axes, but needs at least one");
-        let spread = |name, view| {
-            check_float(name, &view)?;
-            check::broadcast(name, view, self.x.shape(), "the shape of `x`")
-        };
-        let y = Output::new("y", self.x.element(), self.x.shape().iter().copied());
-        Ok((y, [spread("scale", self.scale)?, spread("shift", self.shift)?]))
+    /// The kernel reads the scale and the shift in one type. Any other pair is first copied to f32.
+    fn needs_copies(&self) -> bool {
+        let element = self.scale.element();
+        element != self.shift.element() || element != self.x.element() && element != F32
+    }
+
+    fn take_copies(&self, scratch: &mut Scratch) -> Result<[TensorView<'a>; 2], Error> {
+        Ok([scratch.take(F32, self.scale.shape())?, scratch.take(F32, self.shift.shape())?])
     }
 }
 
 impl Operator for Adaln<'_> {
     fn outputs(&self) -> Result<Outputs, Error> {
-        Ok(Outputs::from_iter([self.check()?.0]))
+        check_float("x", &self.x)?;
+        ensure!(!self.x.shape().is_empty(), "x", "has no axes, but needs at least one");
+        for (name, view) in [("scale", self.scale), ("shift", self.shift)] {
+            check_float(name, &view)?;
+            check::broadcast(name, view, self.x.shape(), "the shape of `x`")?;
+        }
+        let y = Output::new("y", self.x.element(), self.x.shape().iter().copied());
+        let scratch = self.needs_copies().then(|| Scratch::measure(|scratch| self.take_copies(scratch))).transpose()?;
+        Ok([y].into_iter().chain(scratch).collect())
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-        let (wanted, [scale, shift]) = self.check()?;
-        check_outputs(&[wanted], outputs)?;
-        check_apart(&[("y", outputs[0])], &[("x", Some(self.x)), ("scale", Some(scale)), ("shift", Some(shift))])?;
-        each_run_of_rows([outputs[0], self.x, scale, shift], &mut |[y, x, scale, shift]| {
-            let ([a, b, c], [d, e, f]) = (by_type(Some(scale), FLOATS), by_type(Some(shift), FLOATS));
-            launch(StockKernel::Modulate, &[x.into(), a, b, c, d, e, f, self.eps.into(), self.centred.into(), y.into()])
+        check_outputs(&self.outputs()?, outputs)?;
+        let (y, Self { x, mut scale, mut shift, .. }) = (outputs[0], *self);
+        check_apart(&[("y", y)], &[("x", Some(x)), ("scale", Some(scale)), ("shift", Some(shift))])?;
+        if self.needs_copies() {
+            [scale, shift] = self.take_copies(&mut Scratch::of(outputs, [x, scale, shift])?)?;
+            copy_to_f32(self.scale, scale, launch)?;
+            copy_to_f32(self.shift, shift, launch)?;
+        }
+        let views = [y, x, scale.broadcast(x.shape())?, shift.broadcast(x.shape())?];
+        each_run_of_rows(views, &mut |[y, x, scale, shift]| {
+            let [[scale, scale_f32], [shift, shift_f32]] =
+                [scale, shift].map(|view| by_type(Some(view), [x.element(), F32]));
+            let (eps, centred) = (self.eps.into(), self.centred.into());
+            launch(StockKernel::Modulate, &[x.into(), scale, shift, scale_f32, shift_f32, eps, centred, y.into()])
         })
     }
 }

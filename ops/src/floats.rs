@@ -1,7 +1,8 @@
 //! Arguments that may have one of several types.
 
-use crate::Error;
 use crate::check::{self, either, ensure};
+use crate::parts::each_part;
+use crate::{Error, Launcher, StockKernel};
 use warploom_runtime::Element::{self, Bf16, F16, F32};
 use warploom_runtime::{TensorView, Value};
 
@@ -28,6 +29,13 @@ pub(crate) fn scalar_tensor<'a>(name: &'static str, view: TensorView<'a>) -> Res
     let shape = view.shape();
     ensure!(shape.iter().all(|&size| size == 1), name, "has shape {shape:?}, but must hold one number");
     Ok(view.reshape(&[1])?)
+}
+
+pub(crate) fn copy_to_f32(from: TensorView, to: TensorView, launch: Launcher) -> Result<(), Error> {
+    each_part([to, from], &mut |[to, from]| {
+        let [f16, bf16, f32] = by_type(Some(from), FLOATS);
+        launch(StockKernel::CopyToF32, &[f16, bf16, f32, to.into()])
+    })
 }
 
 /// The same memory as another type of the same width.

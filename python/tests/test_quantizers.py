@@ -157,6 +157,14 @@ def test_mxfp8(device, dtype):
     assert warploom.quantize_mxfp8(x[:, :33], pad_32x=True)[0].shape == (64, 64)
 
 
+@pytest.mark.parametrize("dtype", FLOATS[:2])
+def test_mxfp8_scale_of_every_finite_magnitude(device, dtype):
+    sizes = torch.arange(2**15).short().view(dtype).nan_to_num()
+    x = torch.nn.functional.pad(-sizes[:, None], (5, 26)).view(-1, 256)
+    for got, want in zip(warploom.quantize_mxfp8(x.to(device)), mxfp8(x), strict=False):
+        assert_same(got, want)
+
+
 @pytest.mark.parametrize("shape", [(130, 5), (1, 37), (0, 3), (3, 0)])
 def test_tiling(device, shape):
     scales = torch.randint(127, shape, dtype=torch.uint8).view(E4M3)
@@ -166,7 +174,7 @@ def test_tiling(device, shape):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("shape", [(18, 136), (2, 2104)])
+@pytest.mark.parametrize("shape", [(18, 136), (6, 1096), (2, 8264)])
 def test_int8(device, dtype, shape):
     x = wide_ranging(device, *shape, dtype).unflatten(0, (2, -1))
     x[0, 0] *= 1e-7
@@ -220,7 +228,7 @@ def test_empty_tensors(device):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("width", [100, 2104])
+@pytest.mark.parametrize("width", [100, 1100, 8264])
 def test_modulated_norms(device, dtype, width):
     x = gaussian(device, 2, 3, width, dtype=dtype) + 8
     scale, shift = gaussian(device, 2, 1, 2 * width, dtype=dtype).chunk(2, -1)
@@ -230,6 +238,16 @@ def test_modulated_norms(device, dtype, width):
         assert got.dtype == dtype
         want = norm(x.double(), (width,), eps=0.25) * (1 + scale.double()) + offset
         assert_near(got, want, max(torch.finfo(dtype).eps / 2, 2**-18))
+
+
+@pytest.mark.parametrize("width", [100, 8264])
+def test_layer_norm_is_accurate_far_from_zero(device, width):
+    x, zero = gaussian(device, 2, width, dtype=torch.float32) + 1000, torch.zeros((), device=device)
+    x[1] = 1000
+    got = warploom.adaln(x, zero, zero)
+    # float32 holds the mean to 2⁻¹⁴.
+    assert_near(got[0], torch.nn.functional.layer_norm(x[0].double(), (width,)), 2**-12)
+    assert not got[1].any()
 
 
 def test_mistakes_are_named(device):

@@ -126,6 +126,15 @@ def test_a_refused_call_writes_nothing(device):
     assert_same(q, before)
 
 
+def test_tuning_turns_in_place_exactly_once(device, tmp_path):
+    packed, table = gaussian(device, 1, 5, 3, 2, 16), table_of(device, 1, 5, 1, 8)
+    (q, k, _), wanted = packed.unbind(2), packed.clone()
+    warploom.apply_rope_(*wanted.unbind(2)[:2], table)
+    reports = warploom.tune(lambda: warploom.apply_rope_(q, k, table), results=tmp_path / "results.ron")
+    assert reports and all(report["tried"] and not report["rejected"] for report in reports)
+    assert_same(packed, wanted)
+
+
 @pytest.mark.parametrize("name", FORMS)
 def test_schemas_say_what_is_written(device, name):
     q, k = gaussian(device, 2, 1, 2, 3, 8)

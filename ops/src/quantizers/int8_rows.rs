@@ -13,8 +13,8 @@ use warploom_types::MAX_SIZE;
 
 /// As [`QuantizeInt8Tensorwise`](crate::QuantizeInt8Tensorwise) for each row of `convrot(input_act(x))`.
 ///
-/// The outputs are `q`, i8 `[.., K]`, and `scale`, f32 `[.., 1]`. With an activation or a rotation, nothing is rounded
-/// to the type of `x` on the way.
+/// The outputs are `q`, i8 `[.., K]`, and `scale`, f32 `[.., 1]`. What is quantized has been rounded to the type of
+/// `x`, once.
 #[derive(Clone, Copy, Debug)]
 pub struct QuantizeInt8Rowwise<'a> {
     /// `[.., K]`, or `[.., 2 K]` for a gated activation: f16, bf16 or f32.

@@ -4,11 +4,11 @@ mod forms;
 mod turn;
 
 use crate::check::{self, ensure, refusal};
-use crate::floats::{FLOATS, by_type, check_float};
+use crate::floats::{check_float, copy_to_f32};
 use crate::operator::check_outputs;
-use crate::parts::{check_apart, each_part};
+use crate::parts::check_apart;
 use crate::scratch::Scratch;
-use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
+use crate::{Error, Launcher, Operator, Output, Outputs};
 use arrayvec::ArrayVec;
 pub use forms::*;
 use turn::Turn;
@@ -131,10 +131,7 @@ impl<'a> Rope<'a> {
     fn copy_table(&self, outputs: &[TensorView], launch: Launcher) -> Result<TensorView<'a>, Error> {
         let inputs = [Some(self.q), self.k, Some(self.freqs_cis), self.q_scale, self.k_scale];
         let copy = Scratch::of(outputs, inputs.into_iter().flatten())?.take(F32, self.freqs_cis.shape())?;
-        each_part([copy, self.freqs_cis], &mut |[to, from]| {
-            let [f16, bf16, f32] = by_type(Some(from), FLOATS);
-            launch(StockKernel::CopyToF32, &[f16, bf16, f32, to.into()])
-        })?;
+        copy_to_f32(self.freqs_cis, copy, launch)?;
         Ok(copy.reshape(&self.flat_shape())?)
     }
 }
