@@ -2,7 +2,7 @@
 
 use super::{Held, Tile};
 use crate::machine::Register::{self, F32, I32, I64};
-use crate::machine::{Binary, Compare, Emitter};
+use crate::machine::{Binary, Compare, Emitter, Op};
 use crate::plan::Type;
 use warploom_dsl::ssa::Value;
 use warploom_targets::{Feature, Target};
@@ -104,9 +104,10 @@ pub fn cast(m: &Emitter, target: &Target, tile: Tile, to: Element) -> Held {
             floats.chunks(4).map(|quad| m.round_fp8_quad(to, [0, 1, 2, 3].map(|at| padded(quad, at)))).collect()
         }
         Element::E2m1 if has_fp4 => floats.chunks(8).map(|eight| m.round_e2m1_word(eight)).collect(),
+        Element::E2m1 => floats.chunks(8).map(|eight| round_to_e2m1(m, eight)).collect(),
         Element::E8m0 if has_fp4 => floats.chunks(4).map(|quad| m.round_up_e8m0_word(quad)).collect(),
         Element::E8m0 => hold(m, to, floats.into_iter().map(|value| round_up_to_power(m, value)).collect()),
-        _ => hold(m, to, floats.into_iter().map(|value| round_to_small_float(m, to, value)).collect()),
+        _ => hold(m, to, floats.into_iter().map(|value| round_to_fp8(m, to, value)).collect()),
     }
 }
 
@@ -190,13 +191,30 @@ pub fn widen_fp8_word(m: &Emitter, target: &Target, from: Element, word: Value) 
     }
 }
 
-/// To nearest even, saturating.
-fn round_to_small_float(m: &Emitter, to: Element, value: Value) -> Value {
-    let (mantissa_bits, bias, largest) = match to {
-        Element::E4m3 => (3, 7, 448.0),
-        Element::E5m2 => (2, 15, 57344.0),
-        _ => (1, 1, 6.0f32),
+/// Up to eight floats as one word, to nearest even, saturating.
+///
+/// A magnitude `a` has the code min(2a, a + 2, a/2 + 4, 7), rounded. Multiply-adds, which run at twice the rate of
+/// integer operations, leave each of those in the last places of an anchor.
+fn round_to_e2m1(m: &Emitter, values: &[Value]) -> Value {
+    const ANCHOR: f32 = (1 << 23) as f32;
+    let shift_in = |word, &value| {
+        // This also clears the sign of a NaN.
+        let doubled = m.add(value, value);
+        let line = |(slope, offset): (f32, f32)| {
+            let [slope, offset] = [slope, ANCHOR + offset].map(|number| m.constant(F32, number.to_bits().into()));
+            m.reinterpret(m.op(Op::Fma, &[m.float_function("abs", doubled), slope, offset], F32), I32)
+        };
+        let lines = [(1.0, 0.0), (0.5, 2.0), (0.25, 4.0)].map(line);
+        let code = lines.into_iter().fold(m.int((ANCHOR + 7.0).to_bits()), |least, line| m.min(line, least));
+        m.add(m.shl(m.shift_in_sign(word, m.reinterpret(doubled, I32)), 3), code)
     };
+    let anchors = values.iter().fold(0u32, |sum, _| (sum << 4).wrapping_add(ANCHOR.to_bits()));
+    m.sub(values.iter().rev().fold(m.int(0), shift_in), anchors)
+}
+
+/// To nearest even, saturating.
+fn round_to_fp8(m: &Emitter, to: Element, value: Value) -> Value {
+    let (mantissa_bits, bias, largest) = if to == Element::E4m3 { (3, 7, 448.0) } else { (2, 15, 57344.0f32) };
     let bits = m.reinterpret(value, I32);
     let magnitude = m.min(m.and(bits, u32::MAX >> 1), largest.to_bits());
     let dropped = 23 - mantissa_bits;
@@ -206,8 +224,8 @@ fn round_to_small_float(m: &Emitter, to: Element, value: Value) -> Value {
     let anchor = f32::from_bits((127 + 24 - bias - mantissa_bits) << 23);
     let subnormal = m.sub(m.reinterpret(m.add(m.reinterpret(magnitude, F32), anchor), I32), anchor.to_bits());
     let code = m.select(m.below(magnitude, (128 - bias) << 23), subnormal, normal);
-    let signed = m.or(code, m.shl(m.shr(bits, 31), to.bits() - 1));
-    m.select(m.equal(value, value), signed, (1 << (to.bits() - 1)) - 1)
+    let signed = m.or(code, m.shl(m.shr(bits, 31), 7));
+    m.select(m.equal(value, value), signed, 0x7f)
 }
 
 /// The exponent of the least power of two that is no smaller in magnitude.

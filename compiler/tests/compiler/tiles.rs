@@ -35,6 +35,12 @@ fn f32_narrows_to_every_type() {
     Case { fill: bit_patterns, ..tiles("narrow", "N=65536") }.check();
 }
 
+/// sm75 converts all of these in software, sm90 all but fp8, and sm120 none.
+#[test]
+fn every_16_bit_float_narrows_to_every_small_float() {
+    Case { fill: bit_patterns, targets: "sm75,sm90,sm120", ..tiles("small_floats", "N=65536") }.check();
+}
+
 #[test]
 fn four_bit_types_pack_and_unpack() {
     Case { fill: bit_patterns, ..tiles("nibbles", "N=65536") }.check();

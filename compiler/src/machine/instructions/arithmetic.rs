@@ -26,6 +26,11 @@ impl Emitter {
         self.pure(format!("prmt.b32 $0, $1, $2, {selector:#x};"), &[low, high], I32)
     }
 
+    /// `word` shifted left by one, with the top bit of `source` coming in.
+    pub fn shift_in_sign(&self, word: Value, source: Value) -> Value {
+        self.pure("shf.l.wrap.b32 $0, $2, $1, 1;", &[word, source], I32)
+    }
+
     pub fn integer_to_float(&self, from: Element, value: Value) -> Value {
         self.pure(format!("cvt.rn.f32.{} $0, $1;", type_suffix(from)), &[value], F32)
     }
