@@ -18,6 +18,7 @@ mod linear;
 mod low_bit;
 mod low_bit_variants;
 mod products;
+mod quantizers;
 mod real_sizes;
 mod routed;
 mod sol;
