@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import attention, draft, examples, gemm, low_bit, overhead, products, results, routed, sweep
+from . import attention, bandwidth, draft, examples, gemm, low_bit, overhead, products, results, routed, sweep
 from .harness import Setting, compare
 from .results import Comparison, Entry, Row
 
@@ -37,6 +37,9 @@ ROWS = {
     "untuned-gemm": sweep.products,
     "untuned-attention": sweep.exact_attention,
     "untuned-int8": sweep.int8_attention,
+    "bandwidth-large": bandwidth.large,
+    "bandwidth-unaligned": bandwidth.unaligned,
+    "bandwidth-small": bandwidth.small,
     "host-call": overhead.small_call,
     "host-compile": overhead.first_result,
     "attention-sparse": attention.sparse,
@@ -61,7 +64,8 @@ def describe_machine(setting: Setting) -> str:
 
 def describe(comparison: Comparison) -> str:
     def outcome(entry: Entry) -> str:
-        figures = f"FAILS ({entry.failure})" if entry.failure else f"{entry.median:.4g} ms (error {entry.error:.2g})"
+        error = "" if entry.error is None else f" (error {entry.error:.2g})"
+        figures = f"FAILS ({entry.failure})" if entry.failure else f"{entry.median:.4g} ms{error}"
         return f"{entry.name} {figures}"
 
     ratio = f"{comparison.speedup:.3f}x" if comparison.speedup else "-"

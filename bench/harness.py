@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .clocks import Clock, device_time, wall_time
+from .clocks import Call, Clock, device_time, wall_time
 from .results import Comparison, Entry
 
 #: The card's clock drifts with its power draw, so every implementation gets a turn in each round.
@@ -56,16 +57,22 @@ class Case:
     error_limit: float
     operations: float | None = None
     clock: Clock = device_time
+    #: Timed like peers, but their results are not compared.
+    yardsticks: dict[str, Call] = field(default_factory=dict)
 
 
 def compare(case: Case, setting: Setting) -> Comparison:
     ours, peers = Entry("Warploom"), [Entry(name) for name in case.peers]
+    turns: list[tuple[Entry, Callable[[], Any]]]
     turns = list(zip([ours, *peers], [case.ours, *case.peers.values()], strict=True))
     for entry, call in turns:
         with recording_failure(entry):
             entry.error = relative_error(case.sampled(call()), case.expected)
             if entry is ours and entry.error > case.error_limit:
                 entry.failure = f"the error is {entry.error:.2g}, and the limit {case.error_limit:.2g}"
+    for name, yardstick in case.yardsticks.items():
+        peers.append(Entry(name))
+        turns.append((peers[-1], yardstick))
     clock = case.clock if setting.is_real else wall_time
     for turn in range(ROUNDS if setting.is_real else 1):
         first = turn % len(turns)
