@@ -54,3 +54,10 @@ pub(crate) fn broadcast<'a>(
     let refuse = |_| refusal!(name, "has shape {:?}, but must broadcast to {shape:?}, {meaning}", view.shape());
     view.broadcast(shape).map_err(refuse)
 }
+
+/// Refuses a view that does not have this type, which is that of `x`, and this shape.
+pub(crate) fn like(name: &'static str, view: &TensorView, wanted: Element, shape: &[usize]) -> Result<(), Error> {
+    element(name, view, &[wanted], ", as `x` is")?;
+    ensure!(view.shape() == shape, name, "has shape {:?}, but must have {shape:?}", view.shape());
+    Ok(())
+}

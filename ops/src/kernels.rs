@@ -52,7 +52,6 @@ stock_kernels! {
     SsbQuantize = "ssb_quantize",
     SsbExpand = "ssb_expand",
     SsbContract = "ssb_contract",
-    SsbWiden = "ssb_widen",
     Attention = "attention",
     BlockSparseAttention = "block_sparse_attention",
     Survey = "survey",

@@ -1,9 +1,9 @@
 //! All that comes after the attention.
 
-use super::layer::{Activations, Layer, like};
+use super::checked_scratch;
+use super::layer::{Activations, Layer};
 use super::ranges::{ModulationRange, Segment, segments};
-use crate::check::{self, ensure};
-use crate::operator::check_outputs;
+use crate::check::{self, ensure, like};
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use warploom_runtime::Element::{Bf16, E4m3, F16, F32};
@@ -108,10 +108,10 @@ impl Operator for SsbFinish<'_> {
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let (linear2, segments, wanted) = self.check()?;
-        check_outputs(&wanted, outputs)?;
-        let inputs =
-            [self.x, self.attn, self.mlp, self.gate].into_iter().chain(self.mlp_scales).chain(linear2.tensors());
-        let (parts, y) = (self.take(&mut Scratch::apart(&wanted, outputs, inputs)?)?, outputs[0]);
+        let own = [("x", self.x), ("attn", self.attn), ("mlp", self.mlp), ("gate", self.gate)]
+            .map(|(name, view)| (name, Some(view)));
+        let inputs = [&own[..], &[("mlp_scales", self.mlp_scales)], &linear2.tensors("linear2")].concat();
+        let (parts, y) = (self.take(&mut checked_scratch(&wanted, outputs, &inputs)?)?, outputs[0]);
         if y.is_empty() {
             return Ok(());
         }

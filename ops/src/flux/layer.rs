@@ -1,10 +1,12 @@
 //! The linear layers of a block, and the operands of their products.
 
-use crate::check::{self, ensure};
+use super::Input;
+use crate::check::{self, like};
+use crate::floats::{by_type, scalar_tensor};
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, StockKernel};
-use warploom_runtime::Element::{self, E4m3, E5m2, F32};
-use warploom_runtime::TensorView;
+use warploom_runtime::Element::{self, E4m3, E5m2, F32, I8};
+use warploom_runtime::{TensorView, Value};
 
 /// `x · (scale · weight)ᵀ + bias`.
 #[derive(Clone, Copy, Debug)]
@@ -24,21 +26,11 @@ impl<'a> Layer<'a> {
         check::element(weight, &self.weight, &[element, E4m3, E5m2], " for this type of `x`")?;
         let sizes = check::sizes(weight, &self.weight, ["outputs", "inputs"])?;
         like(bias, &self.bias, element, &sizes[..1])?;
-        let single = |view: TensorView<'a>| {
-            check::element(scale, &view, &[F32], "")?;
-            ensure!(
-                view.shape().iter().all(|&size| size == 1),
-                scale,
-                "has shape {:?}, but must be one number",
-                view.shape()
-            );
-            Ok(view.reshape(&[1])?)
-        };
-        Ok((Self { scale: self.scale.map(single).transpose()?, ..self }, sizes))
+        Ok((Self { scale: self.scale.map(|view| scalar_tensor(scale, view)).transpose()?, ..self }, sizes))
     }
 
-    pub(super) fn tensors(&self) -> impl Iterator<Item = TensorView<'a>> + Clone + use<'a> {
-        [self.weight, self.bias].into_iter().chain(self.scale)
+    pub(super) fn tensors(&self, name: &'static str) -> [Input<'a>; 3] {
+        [Some(self.weight), self.scale, Some(self.bias)].map(|view| (name, view))
     }
 
     /// Room for the weight as `element`, unless it has that type.
@@ -49,8 +41,9 @@ impl<'a> Layer<'a> {
     /// The same layer with its weight widened into `room`, if there is any.
     pub(super) fn widened(self, room: Option<TensorView<'a>>, launch: Launcher) -> Result<Self, Error> {
         let Some(weight) = room else { return Ok(self) };
-        let [e4m3, e5m2] = [E4m3, E5m2].map(|element| (self.weight.element() == element).then_some(self.weight).into());
-        launch(StockKernel::SsbWiden, &[e4m3, e5m2, weight.into()])?;
+        let batched = |view: TensorView<'a>| view.broadcast(&[1, view.shape()[0], view.shape()[1]]);
+        let [e4m3, e5m2, i8] = by_type(Some(batched(self.weight)?), [E4m3, E5m2, I8]);
+        launch(StockKernel::DecodeBytes, &[e4m3, e5m2, i8, Value::Nothing, Value::Nothing, batched(weight)?.into()])?;
         Ok(Self { weight, ..self })
     }
 }
@@ -67,11 +60,4 @@ impl Activations<'static> {
         let scales = (element == E4m3).then(|| scratch.take(F32, &shape[..2])).transpose()?;
         Ok(Self { values: scratch.take(element, shape)?, scales })
     }
-}
-
-/// Refuses a view that does not have this type, which is that of `x`, and this shape.
-pub(super) fn like(name: &'static str, view: &TensorView, element: Element, shape: &[usize]) -> Result<(), Error> {
-    check::element(name, view, &[element], ", as `x` is")?;
-    ensure!(view.shape() == shape, name, "has shape {:?}, but must have {shape:?}", view.shape());
-    Ok(())
 }

@@ -11,12 +11,15 @@ pub use prepare::{SsbPrepare, split_heads, ssb_prepare};
 pub use ranges::ModulationRange;
 
 use crate::operator::check_outputs;
+use crate::parts::check_apart;
 use crate::scratch::Scratch;
 use crate::{Attention, Error, Launcher, Operator, Output, Outputs, Precision, attention};
 use warploom_runtime::Element::{E4m3, F16, U8};
 use warploom_runtime::TensorView;
 
 const HEAD_SIZE: usize = 128;
+
+type Input<'a> = (&'static str, Option<TensorView<'a>>);
 
 /// [`SsbPrepare`], [`Attention`] and [`SsbFinish`].
 ///
@@ -88,10 +91,9 @@ impl Operator for FluxSingleBlock<'_> {
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-        let wanted = self.outputs()?;
-        check_outputs(&wanted, outputs)?;
-        let inputs = self.prepare.inputs().chain(self.linear2.tensors()).chain(self.attn_mask);
-        let (mut stages, shared) = self.stages(&mut Scratch::apart(&wanted, outputs, inputs)?)?;
+        let last = [&self.linear2.tensors("linear2")[..], &[("attn_mask", self.attn_mask)]].concat();
+        let mut scratch = checked_scratch(&self.outputs()?, outputs, &[self.prepare.inputs(), last].concat())?;
+        let (mut stages, shared) = self.stages(&mut scratch)?;
         stages[2].1.push(outputs[0]);
         for (operator, mut views) in stages {
             if let Some(scratch) = operator.outputs()?.pop().filter(Output::is_scratch) {
@@ -103,22 +105,10 @@ impl Operator for FluxSingleBlock<'_> {
     }
 }
 
-impl Scratch {
-    /// As [`Scratch::of`], for a call whose results are written by one launch and its inputs read by another.
-    fn apart<'a>(
-        wanted: &[Output],
-        outputs: &[TensorView<'a>],
-        inputs: impl Iterator<Item = TensorView<'a>> + Clone,
-    ) -> Result<Self, Error> {
-        for (place, (output, view)) in wanted.iter().zip(outputs).enumerate() {
-            let mut others = inputs.clone().chain(outputs[..place].iter().copied());
-            let is_apart = !view.may_repeat_an_element() && others.all(|other| !view.may_overlap(&other));
-            crate::check::ensure!(
-                is_apart,
-                output.name,
-                "may share memory with an argument; give it memory of its own"
-            );
-        }
-        Self::of(outputs, [])
-    }
+/// The scratch of a call. No one launch sees all that the call reads and all that it writes, so overlap is refused here.
+fn checked_scratch(wanted: &[Output], outputs: &[TensorView], inputs: &[Input]) -> Result<Scratch, Error> {
+    check_outputs(wanted, outputs)?;
+    let written: Vec<_> = wanted.iter().map(|output| output.name).zip(outputs.iter().copied()).collect();
+    check_apart(&written, inputs)?;
+    Scratch::of(outputs, [])
 }

@@ -1,10 +1,10 @@
 //! All that comes before the attention.
 
-use super::HEAD_SIZE;
-use super::layer::{Activations, Layer, like};
+use super::layer::{Activations, Layer};
 use super::ranges::{ModulationRange, Segment, segments};
-use crate::check::{self, ensure, refusal};
-use crate::operator::check_outputs;
+use super::{HEAD_SIZE, Input, checked_scratch};
+use crate::check::{self, ensure, like, refusal};
+use crate::floats::{by_type, retyped};
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use warploom_runtime::Element::{Bf16, E4m3, E5m2, F16, F32, I32};
@@ -139,9 +139,10 @@ impl<'a> SsbPrepare<'a> {
         self.fp8_activations && self.linear1.weight.element() == E4m3
     }
 
-    pub(super) fn inputs(&self) -> impl Iterator<Item = TensorView<'a>> + Clone + use<'a> {
-        let own = [self.x, self.vec, self.q_norm_w, self.k_norm_w].into_iter().chain(self.pe);
-        own.chain(self.modulation.tensors()).chain(self.linear1.tensors())
+    pub(super) fn inputs(&self) -> Vec<Input<'a>> {
+        let own = [("x", Some(self.x)), ("vec", Some(self.vec)), ("pe", self.pe)];
+        let norms = [("q_norm_w", Some(self.q_norm_w)), ("k_norm_w", Some(self.k_norm_w))];
+        [&own[..], &norms, &self.modulation.tensors("modulation"), &self.linear1.tensors("linear1")].concat()
     }
 
     fn take(&self, scratch: &mut Scratch) -> Result<Parts<'a>, Error> {
@@ -159,12 +160,11 @@ impl<'a> SsbPrepare<'a> {
     fn modulate(&self, parts: &Parts, gate: TensorView, launch: Launcher) -> Result<(), Error> {
         let (Layer { weight, scale, bias }, channels) = (self.modulation, self.x.shape()[2]);
         let weight = weight.reshape(&[3, channels, weight.shape()[1]])?;
-        let [wide, e4m3, e5m2] = [self.x.element(), E4m3, E5m2].map(|own| (weight.element() == own).then_some(weight));
         let of_mlp = |view: TensorView<'a>| view.slice(0, 3 * channels..view.shape()[0]);
-        let (bias, mlp_bias) = (bias.reshape(&[3, channels])?, of_mlp(self.linear1.bias)?);
-        let inputs = [Some(self.vec), wide, e4m3, e5m2, scale, Some(bias), Some(mlp_bias)];
-        let arguments: Vec<_> =
-            inputs.into_iter().chain([Some(parts.affine), Some(gate), parts.reach]).map(Value::from).collect();
+        let [wide, e4m3, e5m2] = by_type(Some(weight), [self.x.element(), E4m3, E5m2]);
+        let [bias, mlp_bias] = [bias.reshape(&[3, channels])?, of_mlp(self.linear1.bias)?].map(Value::from);
+        let [affine, gate, reach] = [Some(parts.affine), Some(gate), parts.reach].map(Value::from);
+        let arguments = [self.vec.into(), wide, e4m3, e5m2, scale.into(), bias, mlp_bias, affine, gate, reach];
         launch(StockKernel::SsbModulation, &arguments)?;
         if let Some(reach) = parts.reach {
             let arguments =
@@ -183,7 +183,7 @@ impl<'a> SsbPrepare<'a> {
     ) -> Result<(), Error> {
         let Activations { values, scales } = parts.modulated;
         let (wide, codes) = if scales.is_some() { (None, Some(values)) } else { (Some(values), None) };
-        let reach = parts.reach.map(|bits| TensorView::contiguous(bits.address(), F32, bits.shape())).transpose()?;
+        let reach = parts.reach.map(|bits| retyped(bits, F32)).transpose()?;
         let mut arguments = vec![segment.of(Some(self.x))?, parts.affine.into()];
         arguments.extend(segment.arguments().into_iter().chain([reach.into()]));
         for view in [self.pe, wide, codes, scales, mlp_scales, parts.turns] {
@@ -200,8 +200,7 @@ impl Operator for SsbPrepare<'_> {
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let (call, segments, wanted) = self.check()?;
-        check_outputs(&wanted, outputs)?;
-        let parts = call.take(&mut Scratch::apart(&wanted, outputs, call.inputs())?)?;
+        let parts = call.take(&mut checked_scratch(&wanted, outputs, &call.inputs())?)?;
         let (qkv, mlp, gate, mlp_scales) = (outputs[0], outputs[1], outputs[2], self.quantize_mlp.then(|| outputs[3]));
         call.modulate(&parts, gate, launch)?;
         if qkv.is_empty() {

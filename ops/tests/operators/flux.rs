@@ -158,6 +158,17 @@ fn no_tokens_or_no_batch() {
 }
 
 #[test]
+fn the_scratch_of_a_real_block_is_under_half_of_what_the_eager_one_holds() {
+    let view = |element, shape: &[usize]| TensorView::contiguous(0, element, shape).unwrap();
+    let layer = |shape: [usize; 2]| Layer { weight: view(E4m3, &shape), scale: None, bias: view(Bf16, &shape[..1]) };
+    let (x, layers) = (view(Bf16, &[1, 4608, 3072]), [layer([9216, 3072]), layer([21504, 3072])]);
+    let prepare = ssb_prepare(x, view(Bf16, &[1, 3072]), None, layers, [view(Bf16, &[128]); 2]);
+    // The first product, its GELUs, and the second's concatenated input.
+    let eager = 4608 * (21504 + 12288 + 15360) * 2;
+    assert!(in_fp8(flux_single_block(prepare, layer([3072, 15360]))).scratch_bytes().unwrap() < eager / 2);
+}
+
+#[test]
 fn what_does_not_fit_is_refused_by_name() {
     let view = |element, shape: &[usize]| TensorView::contiguous(0, element, shape).unwrap();
     let layer = |shape: [usize; 2]| Layer { weight: view(F16, &shape), scale: None, bias: view(F16, &shape[..1]) };
@@ -185,7 +196,7 @@ fn what_does_not_fit_is_refused_by_name() {
             "`pe` has shape [8, 64, 2], but must have [2 or 1",
         ),
         (SsbPrepare { linear1: layer([384, 128]), ..prepare }, "`l1w` has shape [384, 128], but must have [384 + MLP"),
-        (SsbPrepare { linear1: scaled, ..prepare }, "`l1w_scale` has shape [400], but must be one number"),
+        (SsbPrepare { linear1: scaled, ..prepare }, "`l1w_scale` has shape [400], but must hold one number"),
         (SsbPrepare { eps: f32::NAN, ..prepare }, "`eps` is NaN"),
         (SsbPrepare { modulation_dims: Some(&far), ..prepare }, "`modulation_dims` names row 1, but `vec` has 1"),
         (SsbPrepare { modulation_dims: Some(&deep), ..prepare }, "`modulation_dims` has 9 ranges over one token"),
@@ -196,5 +207,5 @@ fn what_does_not_fit_is_refused_by_name() {
     let call = flux_single_block(prepare, layer([128, 144]));
     let scratch = TensorView::contiguous(1 << 40, Element::U8, &[call.scratch_bytes().unwrap()]).unwrap();
     let error = call.launches(&[x, scratch], &mut |_, _| panic!("a refused call launched")).unwrap_err();
-    assert!(error.to_string().starts_with("`y` may share memory with an argument"), "{error}");
+    assert!(error.to_string().starts_with("`y` is written, but may share memory with `x`"), "{error}");
 }
