@@ -28,7 +28,7 @@ class Linear(torch.nn.Module):
     def __init__(self, outputs, inputs, dtype, stored):
         super().__init__()
         self.weight, self.scale_weight, self.bias = random_layer("cpu", outputs, inputs, dtype, stored)
-        self.weight_function, self.borrowed = [], 0
+        self.weight_function, self.weight_lowvram_function, self.borrowed = [], None, 0
 
     def forward(self, x):
         weight, bias, _ = cast_bias_weight(self, x.dtype, x.device, x.dtype)
@@ -37,9 +37,12 @@ class Linear(torch.nn.Module):
         return F.linear(x, weight if self.scale_weight is None else weight * self.scale_weight, bias)
 
 
-def cast_bias_weight(layer, dtype, device, bias_dtype, offloadable=False):
+def cast_bias_weight(layer, dtype, device, bias_dtype, offloadable=False, compute_dtype=None, want_requant=False):
     layer.borrowed += offloadable
     weight = layer.weight if layer.weight.dtype == dtype else layer.weight.to(dtype)
+    if layer.weight_lowvram_function:
+        merged = layer.weight_lowvram_function(weight.to(compute_dtype or dtype))
+        weight = merged.to(layer.weight.dtype) if want_requant else merged
     return functools.reduce(lambda own, change: change(own), layer.weight_function, weight), layer.bias, None
 
 
@@ -104,7 +107,6 @@ class Flux:
         }
         y = x
         for index, block in enumerate(self.single_blocks):
-            options.update(block_type="single", block_index=index, total_blocks=len(self.single_blocks))
             patch = options.get("patches_replace", {}).get("dit", {}).get(("single_block", index))
             arguments = {"img": y, **shared, "transformer_options": options}
             original = functools.partial(lambda block, arguments: {"img": block(**arguments)}, block)
@@ -138,7 +140,11 @@ class Patcher:
         return [hook for own, name, hook in self.hooks if own == kind and key in (None, name)]
 
     def wrapped(self, kind, inner):
-        return functools.reduce(lambda inner, hook: functools.partial(hook, inner), self.get_wrappers(kind), inner)
+        for hook in self.get_wrappers(kind):
+            executor = functools.partial(inner)
+            executor.class_obj = SimpleNamespace(diffusion_model=self.network)
+            inner = functools.partial(hook, executor)
+        return inner
 
     def sample(self, steps, height, width, texts=(3,), at=(0,), tiles=1):
         """How far Euler steps move some noise. Each evaluates the model `at` these shares of the way to the next."""

@@ -1,5 +1,6 @@
 """The ComfyUI nodes, through the hooks of a stand-in."""
 
+import copy
 import sys
 
 import pytest
@@ -10,7 +11,7 @@ from stand_in_comfy import Patcher, patched
 from support import gaussian, python, script
 
 import warploom
-from warploom.comfy import _host, _spike
+from warploom.comfy import _flux, _host, _spike
 from warploom.step_cache import step_index, step_mode
 
 SLOT = "optimized_attention_override"
@@ -90,6 +91,25 @@ def test_draft_gets_the_grid_and_each_video_of_a_batch():
     assert torch.equal(found[1:], expected.flatten(2))
 
 
+def test_all_that_comes_before_the_video_of_h3_stays_exact(caplog):
+    class H3:
+        __module__ = "comfy.ldm.minimax.model"
+        patch_size = 1, 2, 2
+
+        def __call__(self, heads, _sigma, _concatenated, _text, _control, options, latent_shapes):
+            return comfy.optimized_attention(*heads, 1, transformer_options=options)
+
+    model, heads = Patcher(), gaussian("cpu", 3, 1, 70 + 2 * 8 * 12, 128)
+    model.network = H3()
+    model = patched(model, "Attention", attention="Sol")
+    rest, shapes = (None, None, None, None, model.model_options["transformer_options"]), [(1, 24, 2, 16, 24), (1, 32)]
+    run = model.wrapped("apply_model", model.network)
+    expected = warploom.sol_attn(*heads[..., None, :], 1.0, None, (0, 2), (0, 2), topk_ratio=0.2)
+    assert torch.equal(run(heads, *rest, latent_shapes=shapes), expected.flatten(2)) and not caplog.records
+    run(heads[:, :, :70], *rest, latent_shapes=shapes)
+    assert "fewer tokens than the video" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("kind", "sizes", "mask", "reason"),
     [
@@ -119,15 +139,19 @@ def test_fused_blocks_match_the_hosts_and_keep_its_attention(form, limit, caplog
     assert 0 < error(found, model.sample(1, 2, 3)) < limit
 
 
-def test_fused_blocks_apply_a_pending_lora_and_run_inside_an_earlier_patch():
+@pytest.mark.parametrize("merged_while_loading", [False, True])
+def test_fused_blocks_apply_a_pending_lora_and_run_inside_an_earlier_patch(merged_while_loading, caplog):
     model = Patcher(stored=FP8)
     model.set_model_patch_replace(
         lambda own, extra: {"img": 2 * extra["original_block"](own)["img"]}, "dit", "single_block", 0
     )
     fused, before = patched(model, "FuseFlux"), model.sample(1, 2, 3)
-    model.network.single_blocks[0].linear2.weight_function.append(lambda weight: weight + weight.flip(0))
+    # The host may run another copy of the model than the node saw.
+    fused.network = model.network = copy.deepcopy(model.network)
+    layer, lora = model.network.single_blocks[0].linear2, lambda weight: (weight + weight.flip(0)) / 2
+    layer.weight_function, layer.weight_lowvram_function = ([], lora) if merged_while_loading else ([lora], None)
     expected = model.sample(1, 2, 3)
-    assert 0 < error(fused.sample(1, 2, 3), expected) < 0.06 < 0.5 < error(before, expected)
+    assert 0 < error(fused.sample(1, 2, 3), expected) < 0.06 < 0.3 < error(before, expected) and not caplog.records
 
 
 @pytest.mark.parametrize("reason", ["`x` is f32", "hooked into", "not GELU", "patches the attention", "CPU; move them"])
@@ -197,6 +221,15 @@ def modes_of(monkeypatch, depth=1, settings=None, **sampling):
 )
 def test_sigmas_drive_the_modes_of_any_sampler_and_conditioning(monkeypatch, options, modes):
     assert modes_of(monkeypatch, **options) == modes
+
+
+@pytest.mark.parametrize("order", [("FuseFlux", "Spike"), ("Spike", "FuseFlux")])
+def test_fused_blocks_follow_the_schedule_in_either_order(monkeypatch, order):
+    calls, finish = [], _flux.ssb_finish
+    monkeypatch.setattr(_spike, "spike_attention", lambda q, *_, **__: calls.append("S") or q.contiguous())
+    monkeypatch.setattr(_flux, "ssb_finish", lambda *own, **named: calls.append("f") or finish(*own, **named))
+    patched(patched(Patcher(), order[0]), order[1]).sample(6, 1, 2)
+    assert "".join(calls) == "fffSfff"
 
 
 def test_the_cache_announces_its_memory_and_yields_where_there_is_none(monkeypatch, caplog):

@@ -47,7 +47,12 @@ class Choice:
 
     def prefix(self, call: AttentionCall, state: ModelCall) -> int:
         """The tokens ahead of the picture, which see all and are seen by all."""
-        return max(call.q.shape[1] - math.prod(self.grid), 0) if self.grid else state.text_tokens or 0
+        last = self.grid or (state.grid if state.is_picture_last else None)
+        if last is None:
+            return state.text_tokens or 0
+        if call.q.shape[1] < math.prod(last):
+            raise Declined("it has fewer tokens than the video")
+        return call.q.shape[1] - math.prod(last)
 
     def sol(self, call: AttentionCall, state: ModelCall) -> Tensor:
         sinks = 0, -(-self.prefix(call, state) // BLOCK)

@@ -10,11 +10,21 @@ from torch import Tensor
 
 from .._availability import multiplies
 from .._flux import ssb_finish, ssb_prepare
-from ._host import REFUSALS, Declined, host, patched_clone, reporter, require
+from ._host import (
+    REFUSALS,
+    Arguments,
+    BlockPatch,
+    Declined,
+    host,
+    model_call,
+    patch_single_blocks,
+    patched_clone,
+    reporter,
+    require,
+)
 from ._node import Node, choice
-from ._weights import check_layer, fetched, norm_epsilon, norm_weight, unpacked
+from ._weights import check_layer, fetched, fp8_type, norm_epsilon, norm_weight
 
-Arguments = dict[str, Any]
 #: Newer hosts run these inside the block.
 INNER_PATCHES = ("attn1_patch", "attn1_output_patch")
 
@@ -34,8 +44,11 @@ def check_block(block: Any, options: dict[str, Any]) -> None:
         check_layer(layer)
 
 
-def run_block(block: Any, arguments: Arguments, may_quantize: bool) -> Tensor:
+def run_block(index: int, arguments: Arguments, may_quantize: bool) -> Tensor:
     x, vec, options = arguments["img"], arguments["vec"], arguments.get("transformer_options") or {}
+    if (network := model_call(options).network) is None:
+        raise Declined("the model does not pass its options on to its blocks")
+    block = network.single_blocks[index]
     check_block(block, options)
     require("flux_single_block", x, vec, block.linear1.weight)
     layers, norms = (block.linear1, block.linear2), (block.norm.query_norm, block.norm.key_norm)
@@ -44,9 +57,7 @@ def run_block(block: Any, arguments: Arguments, may_quantize: bool) -> Tensor:
         and multiplies("e4m3", x.device)
         and not any(getattr(own, "_full_precision_mm", 0) for own in layers)
     )
-    stay_fp8 = all(
-        unpacked(own, own.weight)[0].dtype == torch.float8_e4m3fn and not own.weight_function for own in layers
-    )
+    stay_fp8 = all(fp8_type(own) == torch.float8_e4m3fn for own in layers)
     shared: dict[str, Any] = {"modulation_dims": arguments.get("modulation_dims"), "fp8_activations": is_fp8}
 
     with fetched(block.modulation.lin, x, to_keep=True) as modulation:
@@ -59,27 +70,25 @@ def run_block(block: Any, arguments: Arguments, may_quantize: bool) -> Tensor:
     del modulation, linear1, inputs
     mask = arguments.get("attn_mask", arguments.get("attention_mask"))
     attend = host("ldm.modules.attention").optimized_attention
-    attn = attend(q, k, v, q.shape[1], mask=mask, skip_reshape=True, transformer_options=options)
+    preferred = {"preferred_attention": block.comfy_attention} if hasattr(block, "comfy_attention") else {}
+    attn = attend(q, k, v, q.shape[1], mask=mask, skip_reshape=True, transformer_options=options, **preferred)
     del q, k, v
     with fetched(block.linear2, x) as linear2:
         return ssb_finish(x, attn, mlp, gate, *linear2, **shared)
 
 
-def block_patch(
-    run: Callable[[Arguments], Tensor], earlier: Callable[..., Arguments] | None, report: Callable[[object], None]
-) -> Callable[[Arguments, Arguments], Arguments]:
-    """An earlier patch of the block stays in charge, and finds the fused block in place of the original."""
+def fusing(index: int, earlier: BlockPatch, may_quantize: bool, report: Callable[[object], None]) -> BlockPatch:
+    """The earlier patch stays in charge, and finds the fused block in place of the original."""
 
     def patch(arguments: Arguments, extra: Arguments) -> Arguments:
         def fused(arguments: Arguments) -> Any:
             try:
-                return {"img": run(arguments)}
+                return {"img": run_block(index, arguments, may_quantize)}
             except REFUSALS as reason:
                 report(reason)
             return extra["original_block"](arguments)
 
-        results: Arguments = earlier(arguments, {**extra, "original_block": fused}) if earlier else fused(arguments)
-        return results
+        return earlier(arguments, {**extra, "original_block": fused})
 
     return patch
 
@@ -94,15 +103,6 @@ class WarploomFuseFlux(Node):
     def patch(self, model: Any, activations: str = "auto") -> tuple[Any]:
         self.check(activations=activations)
         clone, report = patched_clone(model), reporter(self.TITLE)
-        blocks = getattr(clone.get_model_object("diffusion_model"), "single_blocks", [])
-        if not blocks:
-            report("the model has no single-stream blocks")
-        earlier = clone.model_options["transformer_options"].get("patches_replace", {}).get("dit", {})
-        for index in range(len(blocks)):
-
-            def run(arguments: Arguments, index: int = index) -> Tensor:
-                return run_block(blocks[index], arguments, may_quantize=activations == "auto")
-
-            patch = block_patch(run, earlier.get(("single_block", index)), report)
-            clone.set_model_patch_replace(patch, "dit", "single_block", index)
+        may_quantize = activations == "auto"
+        patch_single_blocks(clone, self.TITLE, lambda index, _, earlier: fusing(index, earlier, may_quantize, report))
         return (clone,)

@@ -18,9 +18,15 @@ from torch import Tensor
 from .._availability import check_available
 from ..step_cache import step_index
 
+Arguments = dict[str, Any]
+#: Takes a block's arguments and `{"original_block": …}`, and gives `{"img": …}`.
+BlockPatch = Callable[[Arguments, Arguments], Arguments]
+
 KEY = "warploom"
 #: The models whose text comes first among the tokens.
 TEXT_FIRST = ("comfy.ldm.flux.", "comfy.ldm.chroma", "comfy.ldm.qwen_image.")
+#: The models whose picture comes last, after text, references and sound.
+PICTURE_LAST = ("comfy.ldm.minimax.",)
 
 log = logging.getLogger(KEY)
 
@@ -64,10 +70,13 @@ class ModelCall:
 
     #: The current sigma, and the run's schedule.
     sigmas: tuple[Tensor | None, Tensor | None]
+    #: The one that runs. The host may have loaded it anew since a node saw the model.
+    network: Any = None
     #: The tokens of text, if they are known to come first.
-    text_tokens: int | None
+    text_tokens: int | None = None
     #: Frames, height and width of the latent in tokens, if they are known.
-    grid: tuple[int, int, int] | None
+    grid: tuple[int, int, int] | None = None
+    is_picture_last: bool = False
     #: What a node has decided for all blocks of this call.
     decisions: dict[object, bool] = field(default_factory=dict)
 
@@ -82,7 +91,7 @@ class ModelCall:
 
 def model_call(options: dict[str, Any]) -> ModelCall:
     sigmas = options.get("sigmas"), options.get("sample_sigmas")
-    return options.get(KEY) or ModelCall(sigmas, None, None)
+    return options.get(KEY) or ModelCall(sigmas)
 
 
 def token_grid(latent: Sequence[int], patch: int | Sequence[int] | None) -> tuple[int, int, int] | None:
@@ -95,17 +104,29 @@ def token_grid(latent: Sequence[int], patch: int | Sequence[int] | None) -> tupl
 
 def patched_clone(model: Any) -> Any:
     """A clone in which each call of the model leaves a `ModelCall` for its blocks."""
-    clone, network = model.clone(), model.get_model_object("diffusion_model")
-    is_text_first = type(network).__module__.startswith(TEXT_FIRST)
-    patch = getattr(network, "patch_size", None)
+    clone, family = model.clone(), type(model.get_model_object("diffusion_model")).__module__
 
-    def describe(executor: Callable[..., Any], x: Tensor, t: Tensor, *rest: Any, **named: Any) -> Any:
+    def describe(executor: Any, x: Tensor, t: Tensor, *rest: Any, **named: Any) -> Any:
         concatenated, text, control, options, *others = rest
-        text_tokens = text.shape[1] if is_text_first and text is not None else None
-        call = ModelCall(model_call(options).sigmas, text_tokens, token_grid(x.shape, patch))
+        network = executor.class_obj.diffusion_model
+        text_tokens = text.shape[1] if family.startswith(TEXT_FIRST) and text is not None else None
+        # With sound, `x` holds several latents, of which the video is the first.
+        grid = token_grid(named.get("latent_shapes", [x.shape])[0], getattr(network, "patch_size", None))
+        call = ModelCall(model_call(options).sigmas, network, text_tokens, grid, family.startswith(PICTURE_LAST))
         return executor(x, t, concatenated, text, control, {**options, KEY: call}, *others, **named)
 
     kind = host("patcher_extension").WrappersMP.APPLY_MODEL
     if not clone.get_wrappers(kind, KEY):
         clone.add_wrapper_with_key(kind, KEY, describe)
     return clone
+
+
+def patch_single_blocks(clone: Any, node: str, make: Callable[[int, int, BlockPatch], BlockPatch]) -> None:
+    """`make` takes a block's place, the number of blocks, and the patch that the block had, which it is to call."""
+    count = len(getattr(clone.get_model_object("diffusion_model"), "single_blocks", []))
+    if not count:
+        reporter(node)("the model has no single-stream blocks")
+    patches = clone.model_options["transformer_options"].get("patches_replace", {}).get("dit", {})
+    for index in range(count):
+        earlier = patches.get(("single_block", index), lambda arguments, extra: extra["original_block"](arguments))
+        clone.set_model_patch_replace(make(index, count, earlier), "dit", "single_block", index)

@@ -10,12 +10,34 @@ from torch import Tensor
 
 from .._routed import spike_attention
 from ..step_cache import StepCache, step_mode
-from ._host import KEY, Declined, host, log, model_call, patched_clone, reporter, require
+from ._host import (
+    KEY,
+    Arguments,
+    BlockPatch,
+    Declined,
+    host,
+    log,
+    model_call,
+    patch_single_blocks,
+    patched_clone,
+    require,
+)
 from ._node import Node, choice, number
 from ._override import AttentionCall, override_attention
 
 #: A block works in about this many times the memory of its attention's result, and the cache leaves that free.
 WORKING_SPACE = 24
+
+
+def labelling(index: int, count: int, earlier: BlockPatch) -> BlockPatch:
+    """Tells the attention which block it is in, as only newer hosts do."""
+
+    def patch(arguments: Arguments, extra: Arguments) -> Arguments:
+        labels = {"block_type": "single", "block_index": index, "total_blocks": count}
+        options = {**arguments.get("transformer_options", {}), **labels}
+        return earlier({**arguments, "transformer_options": options}, extra)
+
+    return patch
 
 
 class Schedule:
@@ -80,14 +102,13 @@ class WarploomSpike(Node):
     ) -> tuple[Any]:
         self.check(start=start, keep=keep, tau=tau, precision=precision)
         clone, hooks = patched_clone(model), host("patcher_extension")
-        if not hasattr(clone.get_model_object("diffusion_model"), "single_blocks"):
-            reporter(self.TITLE)("the model has no single-stream blocks")
         schedule = Schedule(start, cache, keep, tau, "exact" if precision == "exact" else "int8")
 
         def evaluate(executor: Callable[..., Any], *positional: Any, **named: Any) -> Any:
             with schedule.cache.evaluation():
                 return executor(*positional, **named)
 
+        patch_single_blocks(clone, self.TITLE, labelling)
         override_attention(clone, self.TITLE, schedule.attend)
         clone.add_wrapper_with_key(hooks.WrappersMP.PREDICT_NOISE, KEY, evaluate)
         clone.add_callback_with_key(hooks.CallbacksMP.ON_CLEANUP, KEY, lambda _: schedule.cache.clear())

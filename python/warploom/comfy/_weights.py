@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -38,14 +40,31 @@ def check_layer(layer: Any) -> None:
     unpacked(layer, layer.weight)
 
 
+def held_type(weight: Any) -> torch.dtype:
+    """A host with dynamic VRAM leaves a weight in its file, and converts it on the way to the GPU."""
+    dtype: torch.dtype = getattr(weight, "_model_dtype", weight.dtype)
+    return dtype
+
+
+def fp8_type(layer: Any) -> torch.dtype | None:
+    """The type in which `fetched` gives the weight, if that is fp8. The host applies a pending LoRA in 16 bits."""
+    dtype = held_type(unpacked(layer, layer.weight)[0])
+    return dtype if dtype in FP8 and not layer.weight_function else None
+
+
+@functools.cache
+def can_requantize(cast_bias_weight: Callable[..., Any]) -> bool:
+    """Newer hosts merge a LoRA while they load a weight, and must be told in which type to do it and to give it."""
+    return "want_requant" in inspect.signature(cast_bias_weight).parameters
+
+
 @contextmanager
 def fetched(layer: Any, x: Tensor, to_keep: bool = False) -> Iterator[Weights]:
     """On the device of `x`. Afterwards the host may stream other weights into their memory, unless `to_keep` holds."""
-    ops = host("ops")
-    # The host applies a pending LoRA in the type that is asked for.
-    is_kept_as_stored = unpacked(layer, layer.weight)[0].dtype in FP8 and not layer.weight_function
-    dtype = layer.weight.dtype if is_kept_as_stored else x.dtype
-    cast, bias, stream = ops.cast_bias_weight(layer, dtype=dtype, device=x.device, bias_dtype=x.dtype, offloadable=True)
+    ops, is_fp8 = host("ops"), fp8_type(layer) is not None
+    wanted = {"dtype": held_type(layer.weight) if is_fp8 else x.dtype, "device": x.device, "bias_dtype": x.dtype}
+    merging = {"compute_dtype": x.dtype, "want_requant": is_fp8} if can_requantize(ops.cast_bias_weight) else {}
+    cast, bias, stream = ops.cast_bias_weight(layer, offloadable=True, **wanted, **merging)
     try:
         weight, scale = unpacked(layer, cast)
         scale = None if scale is None else scale.to(x.device, torch.float32, non_blocking=True)
