@@ -9,7 +9,7 @@ use warploom_runtime::Element::{F16, I32};
 use warploom_runtime::TensorView;
 
 /// The names that [`Operators::check_available`] takes.
-pub const OPERATOR_NAMES: [&str; 49] = [
+pub const OPERATOR_NAMES: [&str; 50] = [
     "linear",
     "attention",
     "block_sparse_attention",
@@ -28,6 +28,7 @@ pub const OPERATOR_NAMES: [&str; 49] = [
     "ssb_prepare",
     "ssb_finish",
     "flux_single_block",
+    "modulate_rows",
     "quantize_per_tensor_fp8",
     "dequantize_per_tensor_fp8",
     "stochastic_rounding_fp8",
@@ -81,6 +82,7 @@ impl Operators {
             "sol_attn_rows" => &sol_attn_rows(wide, wide, wide),
             "spike_attention" => &spike_attention(wide, wide, wide),
             "ssb_prepare" | "ssb_finish" | "flux_single_block" => &crate::flux::smallest_block()?,
+            "modulate_rows" => &crate::modulate_rows(matrix, matrix, matrix, single(I32, 1)?),
             _ => &*crate::quantizers::probe(operator)?.or(crate::products::probe(operator)?).ok_or_else(|| {
                 refusal!("operator", "is {operator:?}, but must be {}", check::either(&OPERATOR_NAMES))
             })?,

@@ -52,6 +52,7 @@ stock_kernels! {
     SsbQuantize = "ssb_quantize",
     SsbExpand = "ssb_expand",
     SsbContract = "ssb_contract",
+    ModulateRows = "modulate_rows",
     Attention = "attention",
     BlockSparseAttention = "block_sparse_attention",
     Survey = "survey",

@@ -15,6 +15,7 @@ mod flux;
 mod int8;
 mod kernels;
 mod linear;
+mod modulate_rows;
 mod operator;
 mod parts;
 mod precision;
@@ -47,6 +48,7 @@ pub use int8::{
 };
 pub use kernels::{StockKernel, bundle};
 pub use linear::{Activation, Linear, linear};
+pub use modulate_rows::{ModulateRows, modulate_rows};
 pub use operator::{Launcher, Operator, Operators, Output, Outputs};
 pub use precision::Precision;
 pub use products::*;

@@ -10,6 +10,7 @@ mod flux;
 mod kernel;
 mod lazy;
 mod low_bit;
+mod modulate_rows;
 mod operators;
 mod products;
 mod quantizers;
@@ -33,6 +34,7 @@ mod _native {
         low_bit::{
             int8_attention, int8_attention_from_prequantized, prequantize_int8_attention, temporal_int8_attention,
         },
+        modulate_rows::modulate_rows,
         operators::{attention, attention_with_lse, block_sparse_attention, check_available, linear, multiplies},
         products::{
             gemv_awq_w4a16, int8_linear, mm_int8, quantize_svdquant_w4a4, scaled_mm_mxfp8, scaled_mm_nvfp4,

@@ -82,4 +82,5 @@ def calls(gpu):
         "ssb_prepare": lambda: warploom.ssb_prepare(*prepare),
         "ssb_finish": lambda: warploom.ssb_finish(x, x, x, x[:, :1], *last),
         "flux_single_block": lambda: warploom.flux_single_block(*prepare, *last),
+        "modulate_rows": lambda: warploom.modulate_rows(x[0], x[0], x[0], x[0, :, 0].int()),
     }

@@ -16,6 +16,7 @@ from ._int8 import (
     prequantize_int8_attention,
 )
 from ._kernels import Kernel, Module, compile, load
+from ._modulate_rows import modulate_rows
 from ._native import OPERATORS, VERSION, CompileError
 from ._operators import attention, block_sparse_attention, linear
 from ._products import (
@@ -119,6 +120,7 @@ __all__ = [
     "is_available",
     "linear",
     "load",
+    "modulate_rows",
     "mm_int8",
     "prequantize_int8_attention",
     "quantize_int8_rowwise",

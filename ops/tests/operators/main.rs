@@ -17,6 +17,7 @@ mod flux;
 mod linear;
 mod low_bit;
 mod low_bit_variants;
+mod modulate_rows;
 mod products;
 mod quantizers;
 mod real_sizes;
