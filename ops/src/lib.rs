@@ -87,5 +87,9 @@ struct DraftManual;
 struct TuningManual;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/blocks.md")]
+struct BlocksManual;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/quantized-products.md")]
 struct ProductsManual;
