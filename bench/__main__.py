@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import attention, bandwidth, draft, examples, gemm, low_bit, overhead, products, results, routed, sweep
+from . import attention, bandwidth, draft, examples, flux, gemm, h3, low_bit, overhead, products, results, routed, sweep
 from .harness import Setting, compare
 from .results import Comparison, Entry, Row
 
@@ -40,6 +40,8 @@ ROWS = {
     "bandwidth-large": bandwidth.large,
     "bandwidth-unaligned": bandwidth.unaligned,
     "bandwidth-small": bandwidth.small,
+    "block-flux": flux.single_block,
+    "block-h3": h3.module,
     "host-call": overhead.small_call,
     "host-compile": overhead.first_result,
     "attention-sparse": attention.sparse,

@@ -59,6 +59,7 @@ class Case:
     clock: Clock = device_time
     #: Timed like peers, but their results are not compared.
     yardsticks: dict[str, Call] = field(default_factory=dict)
+    shows_memory: bool = False
 
 
 def compare(case: Case, setting: Setting) -> Comparison:
@@ -68,6 +69,10 @@ def compare(case: Case, setting: Setting) -> Comparison:
     for entry, call in turns:
         with recording_failure(entry):
             entry.error = relative_error(case.sampled(call()), case.expected)
+            if case.shows_memory:
+                with peak_memory(setting.device) as peak:
+                    call()
+                entry.peak_bytes = peak()
             if entry is ours and entry.error > case.error_limit:
                 entry.failure = f"the error is {entry.error:.2g}, and the limit {case.error_limit:.2g}"
     for name, yardstick in case.yardsticks.items():
@@ -87,6 +92,17 @@ def relative_error(actual: Tensor, expected: Tensor) -> float:
     if actual.shape != expected.shape or not actual.isfinite().all():
         raise ValueError("the result has the wrong shape, or is not finite")
     return float((actual.double() - expected).norm() / expected.norm())
+
+
+@contextmanager
+def peak_memory(device: torch.device) -> Iterator[Callable[[], int | None]]:
+    """Gives a function that says how many bytes of a GPU's memory were taken at most since the start."""
+    if device.type != "cuda":
+        yield lambda: None
+        return
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    yield lambda: torch.cuda.max_memory_allocated() - before
 
 
 @contextmanager

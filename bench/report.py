@@ -16,8 +16,9 @@ def table_line(comparison: Comparison) -> str:
     ours, peer = comparison.ours, comparison.best_peer
     rate = f"{comparison.operations / ours.median / 1e9:.0f}" if comparison.operations and not ours.failure else ""
     missing = [f"{other.name} did not run" for other in comparison.peers if other.failure]
+    peaks = [f"{own.peak_bytes / 2**20:.0f}" for own in (ours, peer) if own and own.peak_bytes]
     cells = [
-        comparison.workload,
+        comparison.workload + (f"; peak {' against '.join(peaks)} MiB" if peaks else ""),
         "fails" if ours.failure else f"{ours.median:.3g}",
         rate,
         "" if ours.error is None else f"{ours.error:.4f}",

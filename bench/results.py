@@ -18,6 +18,8 @@ class Entry:
     #: One figure for each round.
     milliseconds: list[float] = field(default_factory=list)
     failure: str | None = None
+    #: The most memory that a call takes beside its inputs and weights, where it was measured.
+    peak_bytes: int | None = None
 
     @property
     def median(self) -> float:

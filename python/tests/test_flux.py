@@ -3,7 +3,7 @@
 import pytest
 import torch
 from flux_support import FP8, block_update, error, random_block, random_inputs
-from support import gaussian
+from support import ROOT, gaussian, python
 
 import warploom
 
@@ -101,3 +101,10 @@ def test_attention_can_give_tokens_first(device, name):
         ).shape
         == o.shape
     )
+
+
+def test_the_sampling_loop_reports_each_mode():
+    rows = [line.split("|") for line in python("-m", "bench.loop", "--simulate", cwd=ROOT).splitlines() if "×" in line]
+    errors = {row[1].strip(): float(row[5]) for row in rows[1:]}
+    assert len(errors) == 6 and all(0 < error < 0.2 for error in errors.values())
+    assert errors["bf16, dense"] < errors["fp8, dense"] and errors["fp8, spike"] != errors["fp8, spike and cache"]
