@@ -5,7 +5,7 @@ use crate::schedule::{Candidate, Candidates, Pins, Refusal, Request};
 use crate::{Error, Options};
 use itertools::{Itertools, iproduct};
 use std::collections::BTreeMap;
-use warploom_dsl::{KernelInfo, Module, Specialization};
+use warploom_dsl::{KernelInfo, Module, Specialization, ir};
 use warploom_targets::Target;
 use warploom_types::{ParamId, SizeExpr};
 
@@ -79,10 +79,27 @@ impl<'a> Job<'a> {
     }
 
     /// The kernel at each of its tilings.
-    pub fn sources(&self) -> Result<Vec<Source<'static>>, Error> {
-        let instantiate =
-            |tiling| Ok(Source::new(self.module.instantiate(self.kernel, self.specialization, tiling)?, self.target));
+    pub fn kernels(&self) -> Result<Vec<ir::Kernel>, Error> {
+        let instantiate = |tiling| Ok(self.module.instantiate(self.kernel, self.specialization, tiling)?);
         self.specialization.tilings.iter().map(instantiate).collect()
+    }
+
+    pub fn prepare<'k>(&self, kernels: impl IntoIterator<Item = &'k ir::Kernel>) -> Vec<Source<'static>> {
+        kernels.into_iter().map(|kernel| Source::new(kernel.clone(), self.target)).collect()
+    }
+
+    pub fn sources(&self) -> Result<Vec<Source<'static>>, Error> {
+        Ok(self.prepare(&self.kernels()?))
+    }
+
+    /// Whether the same rule shares out the same resources for both.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|job| {
+            let Target { ref name, shared_bytes_per_block, threads_per_sm, copy_engine, matrix_unit, .. } = *job.target;
+            let rule = job.options.schedules.rule_for(&job.kernel.name, name, job.specialization);
+            (rule, shared_bytes_per_block, threads_per_sm, copy_engine, matrix_unit)
+        });
+        own == others
     }
 
     pub fn search(&self, sources: &'a [Source<'a>]) -> Result<Search<'a>, Error> {
@@ -186,7 +203,18 @@ impl<'a> Job<'a> {
     }
 }
 
-impl Choice<'_> {
+impl<'a> Choice<'a> {
+    /// The same choice on another target, if that has the same program and runs its dots alike.
+    pub fn repeat_for(&self, source: &'a Source<'a>) -> Option<Self> {
+        let [own, others] = [self.source, source].map(|source| {
+            let atoms = self.candidate.draft.products.iter().map(|product| product.atom(source.target));
+            (source.kernel.program.to_string(), atoms.map(|atom| Some(atom?.products_per_cycle)).collect_vec())
+        });
+        let candidate =
+            (own == others).then(|| Candidates::list(source, &self.candidate.schedule.into()))?.legal.pop()?;
+        Some(Self { tiling: self.tiling, source, candidate })
+    }
+
     /// Estimated cycles of a launch in which every size is `size`.
     fn time(&self, size: i64) -> f64 {
         let signature = &self.source.kernel.signature;
