@@ -2,11 +2,12 @@
 
 use crate::check::{self, ensure};
 use crate::dense::Visibility;
+use crate::nvfp4_attention::Nvfp4Attention;
 use crate::operator::check_outputs;
 use crate::precision::Values;
 use crate::quantized::{Quantized, Sizes};
 use crate::scratch::Scratch;
-use crate::{Error, Launcher, Operator, Output, Outputs, Precision, StockKernel};
+use crate::{Error, Launcher, Operator, Operators, Output, Outputs, Precision, StockKernel};
 use warploom_runtime::{Element, TensorView};
 
 /// The largest head size of queries, keys and values.
@@ -58,8 +59,22 @@ impl<'a> Attention<'a> {
             check_mask(mask, &[Element::Bool, self.q.element(), Element::F32], sizes)
         });
         let mask = mask.transpose()?;
-        let scratch = self.values(sizes).map(|values| Scratch::measure(|scratch| self.parts(scratch, sizes, values)));
+        let scratch = self.values(sizes).map(|values| {
+            Scratch::measure(|scratch| {
+                // The size is asked for without a device, so it suits them all.
+                let mut other = scratch.clone();
+                self.in_nvfp4(&mut other, sizes, scale)?;
+                self.parts(scratch, sizes, values).map(|_| scratch.reach(&other))
+            })
+        });
         Ok(([o].into_iter().chain(lse).chain(scratch.transpose()?).collect(), sizes, scale, mask))
+    }
+
+    /// The call as a GPU with NVFP4 runs it, if there is a kernel for it.
+    fn in_nvfp4(&self, scratch: &mut Scratch, sizes: Sizes, scale: f32) -> Result<Option<Nvfp4Attention>, Error> {
+        let is_plain = sizes.padded_size() <= 128 && self.attn_mask.is_none() && !self.return_lse;
+        let suits = self.precision == Precision::Nvfp4 && is_plain && !sizes.any_is_zero();
+        suits.then(|| Nvfp4Attention::take(scratch, sizes, scale)).transpose()
     }
 
     fn values(&self, sizes: Sizes) -> Option<Values> {
@@ -98,6 +113,22 @@ impl Operator for Attention<'_> {
         let [q, k, v] = inputs.map(Into::into);
         let arguments = [q, k, v, mask.into(), scale.into(), self.is_causal.into(), o.into(), lse.into()];
         Ok(launch(StockKernel::Attention, &arguments)?)
+    }
+
+    fn launches_on(&self, operators: &Operators, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
+        if self.precision == Precision::Nvfp4 {
+            let ((wanted, sizes, scale, _), inputs) = (self.check()?, [self.q, self.k, self.v]);
+            check_outputs(&wanted, outputs)?;
+            if self.values(sizes).is_some()
+                && let Some(call) = self.in_nvfp4(&mut Scratch::of(outputs, inputs)?, sizes, scale)?
+                && let arguments = call.arguments(self.is_causal, outputs[0])?
+                && operators.can_launch(StockKernel::Nvfp4Attention, &arguments)
+            {
+                call.quantize(inputs, launch)?;
+                return Ok(launch(StockKernel::Nvfp4Attention, &arguments)?);
+            }
+        }
+        self.launches(outputs, launch)
     }
 }
 

@@ -95,6 +95,6 @@ impl Operators {
         // Beyond any memory, so that they overlap no input.
         let apart = |(place, output): (u64, Output)| TensorView::contiguous(place << 57, output.element, &output.shape);
         let outputs: Vec<_> = (8..).zip(call.outputs()?).map(apart).collect::<Result<_, _>>()?;
-        call.launches(&outputs, &mut |kernel, arguments| self.kernel(kernel)?.candidates(arguments).map(drop))
+        call.launches_on(self, &outputs, &mut |kernel, arguments| self.kernel(kernel)?.candidates(arguments).map(drop))
     }
 }

@@ -27,6 +27,11 @@ pub trait Operator {
 /// Takes a kernel and its arguments.
 pub type Launcher<'a> = &'a mut dyn FnMut(StockKernel, &[Value]) -> Result<(), runtime::Error>;
 
+/// A size or an index as an argument.
+pub(crate) fn number(value: usize) -> Value<'static> {
+    Value::Integer(value as i64)
+}
+
 pub type Outputs = ArrayVec<Output, 8>;
 
 /// A tensor for the caller to allocate. It may have any strides, unless it is the scratch.
@@ -91,7 +96,16 @@ impl Operators {
             Element::F16 => 0,
             _ => return false,
         };
-        self.device.description().capability >= first
+        self.capability() >= first
+    }
+
+    pub(crate) fn capability(&self) -> u32 {
+        self.device.description().capability
+    }
+
+    /// Whether some variant serves these arguments on this device.
+    pub(crate) fn can_launch(&self, kernel: StockKernel, arguments: &[Value]) -> bool {
+        self.kernel(kernel).is_ok_and(|kernel| kernel.candidates(arguments).is_ok())
     }
 
     /// How well the best code that `kernel` has suits the device, if any loads. The highest is that of its own target.

@@ -17,7 +17,7 @@ pub enum Precision {
     Int8Fp16,
     /// 8-bit integers for queries and keys, and e4m3 weights and values.
     Int8Fp8,
-    /// 4-bit floats. No target has such a kernel, so it runs as `Int8`.
+    /// 4-bit floats with a scale for every 16, on Blackwell. Any other GPU runs it as `Int8`.
     Nvfp4,
 }
 

@@ -9,6 +9,7 @@ const PART_ALIGNMENT: usize = 128;
 const ADDRESS_ALIGNMENT: u64 = 16;
 
 /// Hands out one part after another. An operator takes the same parts twice: to measure them, and to launch.
+#[derive(Clone)]
 pub(crate) struct Scratch {
     address: u64,
     bytes: usize,
@@ -38,6 +39,11 @@ impl Scratch {
         let is_plain = view.is_empty() || view.strides() == [1] && view.address().is_multiple_of(ADDRESS_ALIGNMENT);
         ensure!(is_plain, name, "is {view:?}, but must be contiguous from a multiple of {ADDRESS_ALIGNMENT} bytes");
         Ok(Self { address: view.address(), bytes: 0 })
+    }
+
+    /// Moves past all that a clone has taken.
+    pub fn reach(&mut self, clone: &Self) {
+        self.bytes = self.bytes.max(clone.bytes);
     }
 
     /// A contiguous tensor, which holds anything until a launch writes it.

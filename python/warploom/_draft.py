@@ -48,10 +48,12 @@ def draft_attention(
         prefix_tokens: They see all keys, and all queries see them.
         sparsity_ratio: The share of pairs to drop, in `[0, 1)`.
         query_block_size: The most tokens in a block: 64 or 128.
-        fp16_ratio: The share of the kept pairs, from the best, that keeps 16 bits. The four ratios add up to 1, and
-            the pairs of the other three all run in INT8.
-        prefix_kv_precision: Prefix keys keep 16 bits with `"auto"` and `"fp16"`, and else run in INT8.
-        prefix_query_precision: Prefix queries keep 16 bits whatever this is.
+        fp16_ratio: The share of the kept pairs, from the best, that keeps 16 bits. The four ratios add up to 1. A GPU
+            without NVFP4 and MXFP8 runs the pairs of the other three in INT8.
+        prefix_kv_precision: The class of prefix keys. `"auto"` is `"fp16"` below sm120 or if `fp16_ratio` is above 0,
+            and else the least precise class in use.
+        prefix_query_precision: Prefix queries run in INT8 with `"int8"`, and else keep 16 bits. `"auto"` is `"int8"`
+            from sm120 on, if `int8_ratio` is above 0.
         draftmap_proxy: `"k_tail_r1"` and `"k_tail_r2"` score the one or two outlying keys of a block exactly.
         diag_jensen: Adds half the variance of a pair's logits to its mean logit.
         maxpool_weight: The share of the map that comes from each block's maxima instead of its means.

@@ -95,7 +95,8 @@ def attention(
         is_causal: Query `i` sees the keys up to `i`.
         scale: `D ** -0.5` by default.
         precision: `"exact"` multiplies in the type of `q`. `"int8"` quantizes queries, keys, weights and values,
-            `"int8-fp16"` only the first two, and `"int8-fp8"` the last two to e4m3. `"nvfp4"` runs as `"int8"`.
+            `"int8-fp16"` only the first two, and `"int8-fp8"` the last two to e4m3. `"nvfp4"` takes all four to
+            4-bit floats on Blackwell, and runs as `"int8"` elsewhere.
         return_lse: Also return each query's log-sum-exp of its scores, as float32 `[B, H, Sq]`.
         tokens_first: `q`, `k`, `v` and the result are `[B, S, H, D]`.
     """

@@ -181,7 +181,7 @@ def sageattn3_blackwell(
     per_block_mean: bool = True,
     **ignored: object,
 ) -> Tensor:
-    """`attention` in `"nvfp4"`, on any GPU. It takes no mask, and leaves `k` as it is."""
+    """`attention` in `"nvfp4"`, which is `"int8"` before Blackwell. It takes no mask, and leaves `k` as it is."""
     if attn_mask is not None:
         raise ValueError("`attn_mask` must be None; `attention` takes a mask")
     return attention(q, k, v, is_causal=is_causal, precision="nvfp4")

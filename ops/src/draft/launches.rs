@@ -1,9 +1,11 @@
 //! The scratch of a call, and the launches that fill and use it.
 
-use super::plan::{Plan, Way};
+use super::plan::{Class, Plan, Way};
+use super::scaled::ScaledParts;
+use crate::operator::number;
 use crate::quantized::{KEY_GROUP, MOST_PIECES};
 use crate::scratch::Scratch;
-use crate::{Error, Launcher, Operator, StockKernel, attention};
+use crate::{Error, Launcher, StockKernel};
 use warploom_runtime::Element::{F16, F32, I8, I32, U8};
 use warploom_runtime::{TensorView, Value};
 
@@ -17,7 +19,8 @@ type Part = TensorView<'static>;
 pub(super) struct Parts {
     cells: Part,
     anchors: Part,
-    /// `survey` writes a centre of rotated keys here, which `draft_centre` replaces.
+    /// `survey` writes these beside the `peaks`, and nothing reads them.
+    rotated_centres: Part,
     centres: Part,
     peaks: Part,
     /// `q8`, `q_scales`, `offsets`, `k8`, `k_scales` and `k16`.
@@ -26,22 +29,25 @@ pub(super) struct Parts {
     values: [Part; 3],
     /// For each head, those of the queries and of the keys.
     pools: Part,
-    live: Part,
+    pub live: Part,
     logits: Part,
     map: Part,
     counts: Part,
     /// For each class.
     cuts: Part,
-    /// `exact`, `coarse` and `lengths`.
-    lists: [Part; 3],
-    turns: Part,
+    /// For each class. I8·U8 takes the middle one, with the low class's pairs unless those have their own.
+    pub lists: [Option<Part>; 3],
+    pub lengths: Part,
+    pub turns: Part,
+    pub scaled: Option<ScaledParts>,
 }
 
 impl Parts {
     pub fn take(plan: &Plan, scratch: &mut Scratch) -> Result<Self, Error> {
         let &Plan { call, heads, head_size, blocks, .. } = plan;
         let (quantizes, all_blocks) = (plan.quantizes(), plan.prefix_blocks + blocks);
-        let coarse_blocks = if quantizes { all_blocks } else { 0 };
+        let all_if = |is_used| if is_used { all_blocks } else { 0 };
+        let (coarse_blocks, scaled) = (all_if(plan.has_int8()), ScaledParts::take(plan, scratch)?);
         // A streamed tensor cannot be empty, so a precision that is not in use gets one block.
         let [queries, coarse_keys, exact_keys] =
             [coarse_blocks.min(blocks), coarse_blocks, plan.exact_blocks()].map(|n| n.max(1) * call.query_block_size);
@@ -60,12 +66,13 @@ impl Parts {
             cells,
             anchors,
             live,
+            rotated_centres: each_head(F32, &[head_size])?,
             centres: each_head(F32, &[head_size])?,
             peaks: each_head(F32, &[MOST_PIECES, head_size])?,
             queries_and_keys: [
                 Some(each_head(I8, &[queries, head_size])?),
                 Some(each_head(F32, &[queries])?),
-                (quantizes && call.smooth_k).then_some(each_head(F32, &[queries])?),
+                (quantizes && call.smooth_k).then_some(each_head(F32, &[blocks * call.query_block_size])?),
                 Some(each_head(I8, &[coarse_keys, head_size])?),
                 Some(each_head(F32, &[coarse_keys / KEY_GROUP])?),
                 Some(each_head(call.k.element(), &[exact_keys, head_size])?),
@@ -81,26 +88,29 @@ impl Parts {
             counts: each_head(I32, &COUNTS)?,
             cuts: each_head(I32, &[plan.budgets.len(), 2])?,
             lists: [
-                each_head(I32, &[blocks, plan.exact_blocks()])?,
-                each_head(I32, &[blocks, coarse_blocks + 1])?,
-                each_head(I32, &[2, blocks])?,
+                Some(each_head(I32, &[blocks, plan.exact_blocks()])?),
+                Some(each_head(I32, &[blocks, all_if(quantizes) + 1])?),
+                plan.format(Class::Low).map(|_| each_head(I32, &[blocks, all_blocks])).transpose()?,
             ],
+            lengths: each_head(I32, &[plan.budgets.len(), blocks])?,
             turns: each_head(I32, &[blocks])?,
+            scaled,
         })
     }
-}
 
-fn number(value: usize) -> Value<'static> {
-    Value::Integer(value as i64)
+    /// What is subtracted from the keys before they are quantized.
+    pub fn centres(&self, plan: &Plan) -> Option<Part> {
+        (plan.quantizes() && plan.call.smooth_k).then_some(self.centres)
+    }
 }
 
 impl Plan<'_> {
-    fn scale(&self) -> Value<'static> {
-        ((self.head_size as f64).sqrt().recip() as f32).into()
+    pub fn scale(&self) -> f32 {
+        (self.head_size as f64).sqrt().recip() as f32
     }
 
     /// The arguments that say where each block's tokens lie.
-    fn order(&self, parts: &Parts) -> [Value<'static>; 4] {
+    pub fn order(&self, parts: &Parts) -> [Value<'static>; 4] {
         let [_, height, width] = self.call.video_shape;
         [
             parts.cells.into(),
@@ -111,34 +121,53 @@ impl Plan<'_> {
     }
 }
 
-pub(super) fn all(plan: &Plan, parts: &Parts, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-    let call = plan.call;
-    let [q, k, v, o] = [call.q, call.k, call.v, outputs[0]].map(|view| view.transpose(1, 2));
-    let (q, k, v, o) = (q?, k?, v?, o?);
+/// The video's queries. `inputs` and the first of `results` are `[1, H, tokens, D]`, and the route follows if it is wanted.
+pub(super) fn all(
+    plan: &Plan,
+    parts: &Parts,
+    inputs: [TensorView; 3],
+    results: &[TensorView],
+    launch: Launcher,
+) -> Result<(), Error> {
     plan.frame.cells.write(parts.cells, launch)?;
-    prepare(plan, parts, [q, k, v], launch)?;
+    prepare(plan, parts, inputs, launch)?;
     draft_map(plan, parts, launch)?;
-    route(plan, parts, &outputs[1..outputs.len() - 1], launch)?;
-    let prefix = 0..call.prefix_tokens;
-    attention(q.slice(2, prefix.clone())?, k, v).launches(&[o.slice(2, prefix)?], launch)?;
+    route(plan, parts, &results[1..], launch)?;
+    if plan.has_unscaled_classes() {
+        prepare_values(plan, parts, inputs, launch)?;
+        attend(plan, parts, [inputs[0], results[0]], launch)?;
+    }
+    parts.scaled.iter().try_for_each(|scaled| scaled.attend(plan, parts, (inputs, results[0]), launch))
+}
+
+/// The classes that run in 16 bits and as I8·U8.
+fn attend(plan: &Plan, parts: &Parts, [q, o]: [TensorView; 2], launch: Launcher) -> Result<(), Error> {
+    let [exact, middle, _] = parts.lists;
+    let coarse = middle.map(|list| if plan.has_int8() { Ok(list) } else { list.slice(2, 0..0) }).transpose()?;
+    let lse = parts.scaled.as_ref().map(|scaled| scaled.lse);
     let arguments = [
         &[q.index(0, 0)?.into()][..],
         &plan.order(parts),
-        &[plan.scale(), plan.is_nearly_full().into()],
+        &[plan.scale().into(), plan.is_nearly_full().into()],
         &parts.queries_and_keys.map(Value::from),
         &[parts.live.into()],
         &parts.values.map(Value::from),
-        &parts.lists.map(Value::from),
-        &[parts.turns.into(), o.index(0, 0)?.into()],
+        &[exact.into(), coarse.into(), parts.lengths.slice(1, 0..2)?.into()],
+        &[parts.turns.into(), o.index(0, 0)?.into(), lse.into()],
     ];
     Ok(launch(StockKernel::DraftAttention, &arguments.concat())?)
 }
 
-fn prepare(plan: &Plan, parts: &Parts, [q, k, v]: [TensorView; 3], launch: Launcher) -> Result<(), Error> {
+fn prepare_values(plan: &Plan, parts: &Parts, [_, k, v]: [TensorView; 3], launch: Launcher) -> Result<(), Error> {
     let in_batch = |part: Part| part.broadcast(&[&[1], part.shape()].concat()).map(Value::from);
-    launch(StockKernel::Survey, &[k.into(), v.into(), in_batch(parts.centres)?, in_batch(parts.peaks)?])?;
-    let [q, k, v] = [q.index(0, 0)?, k.index(0, 0)?, v.index(0, 0)?].map(Value::from);
-    let centres = (plan.quantizes() && plan.call.smooth_k).then_some(parts.centres);
+    launch(StockKernel::Survey, &[k.into(), v.into(), in_batch(parts.rotated_centres)?, in_batch(parts.peaks)?])?;
+    let rest = [number(parts.live.shape()[0]), parts.peaks.into()];
+    let arguments = [&[v.index(0, 0)?.into()][..], &plan.order(parts), &rest, &parts.values.map(Value::from)];
+    Ok(launch(StockKernel::DraftValues, &arguments.concat())?)
+}
+
+fn prepare(plan: &Plan, parts: &Parts, [q, k, _]: [TensorView; 3], launch: Launcher) -> Result<(), Error> {
+    let ([q, k], centres) = ([q.index(0, 0)?, k.index(0, 0)?].map(Value::from), parts.centres(plan));
     if let Some(centres) = centres {
         launch(StockKernel::DraftCentre, &[k, centres.into()])?;
     }
@@ -146,14 +175,11 @@ fn prepare(plan: &Plan, parts: &Parts, [q, k, v]: [TensorView; 3], launch: Launc
     let arguments = [
         &[q, k][..],
         &order,
-        &[centres.into(), plan.scale()],
+        &[centres.into(), plan.scale().into()],
         &parts.queries_and_keys.map(Value::from),
         &[parts.live.into(), parts.pools.index(2, 0)?.into()],
     ];
     launch(StockKernel::DraftPrepare, &arguments.concat())?;
-    let groups = number(parts.live.shape()[0]);
-    let arguments = [&[v][..], &order, &[groups, parts.peaks.into()], &parts.values.map(Value::from)];
-    launch(StockKernel::DraftValues, &arguments.concat())?;
     let sides = match plan.way {
         Way::Mean => 0..0,
         Way::OneTail | Way::TwoTails => 1..2,
@@ -170,7 +196,10 @@ fn draft_map(plan: &Plan, parts: &Parts, launch: Launcher) -> Result<(), Error> 
     let [q, k, map] = [parts.pools.index(1, 0)?, parts.pools.index(1, 1)?, parts.map].map(Value::from);
     // Only the ways that need blocks of one group read this.
     let live = parts.live.slice(0, plan.prefix_blocks..plan.prefix_blocks + plan.blocks)?.into();
-    launch(StockKernel::DraftLogits, &[q, k, live, number(plan.way as usize), plan.scale(), parts.logits.into()])?;
+    launch(
+        StockKernel::DraftLogits,
+        &[q, k, live, number(plan.way as usize), plan.scale().into(), parts.logits.into()],
+    )?;
     launch(StockKernel::DraftMap, &[parts.logits.into(), (plan.call.maxpool_weight as f32).into(), map])?;
     if plan.call.enable_anchors {
         plan.frame.anchors.write(parts.anchors, launch)?;
@@ -198,10 +227,10 @@ fn route(plan: &Plan, parts: &Parts, returned: &[TensorView], launch: Launcher) 
     let arguments = [
         &[parts.map.into()][..],
         &cuts,
-        &[anchored_class, number(plan.prefix_blocks), plan.has_exact_prefix().into()],
+        &[anchored_class, number(plan.prefix_blocks), number(cuts.len() - plan.prefix_class() as usize)],
         &parts.lists.map(Value::from),
-        &[indices?.into(), counts?.into(), classes?.into()],
+        &[parts.lengths.into(), indices?.into(), counts?.into(), classes?.into()],
     ];
     launch(StockKernel::DraftLists, &arguments.concat())?;
-    Ok(launch(StockKernel::DraftOrder, &[parts.lists[2].into(), parts.turns.into()])?)
+    Ok(launch(StockKernel::DraftOrder, &[parts.lengths.into(), parts.turns.into()])?)
 }

@@ -4,15 +4,19 @@ mod frame;
 mod launches;
 mod partition;
 mod plan;
+mod scaled;
 
 use crate::check::{self, ensure, refusal};
 use crate::operator::check_outputs;
 use crate::scratch::Scratch;
-use crate::{Error, Launcher, Operator, Output, Outputs};
+use crate::{Attention, Error, Launcher, Operator, Operators, Output, Outputs, StockKernel, attention};
 pub use frame::draft_partition;
 use launches::Parts;
-use plan::Plan;
+use plan::{Hardware, Plan};
 use warploom_runtime::{Element, TensorView};
+
+/// From this compute capability on, 8 bits are four times as fast as 16.
+const FIRST_TO_QUANTIZE_PREFIX: u32 = 120;
 
 /// Attention over a prefix and a video, where each head keeps a budget of pairs of blocks.
 ///
@@ -33,16 +37,17 @@ pub struct DraftAttention<'a> {
     pub sparsity_ratio: f64,
     /// The most tokens in a block: 64 or 128.
     pub query_block_size: usize,
-    /// The share of the kept pairs in the low class. The four ratios add up to 1.
+    /// The share of the kept pairs in the low class. The four ratios add up to 1. On a GPU that lacks NVFP4 and MXFP8,
+    /// those classes run as I8·U8, which is more precise.
     pub nvfp4_ratio: f64,
     /// That of the middle class.
     pub int8_ratio: f64,
     /// That of the middle class, in place of `int8_ratio`.
     pub mxfp8_ratio: f64,
-    /// That of the high class, which keeps 16 bits. The others run as I8·U8, which is more precise than they ask.
+    /// That of the high class, which keeps 16 bits.
     pub fp16_ratio: f64,
     pub prefix_kv_precision: PrefixPrecision,
-    /// Prefix queries keep 16 bits whatever this is.
+    /// Prefix queries run in 8 bits or in 16, so `Nvfp4` and `Mxfp8` mean `Fp16`.
     pub prefix_query_precision: PrefixPrecision,
     pub draftmap_proxy: DraftProxy,
     /// Adds half the variance of a pair's logits to its mean logit.
@@ -53,7 +58,7 @@ pub struct DraftAttention<'a> {
     pub enable_anchors: bool,
     /// Centres the keys before quantizing them, which helps where they share an offset.
     pub smooth_k: bool,
-    /// Finite and positive. I8·U8 finds its own scales, so they have no effect.
+    /// Finite and positive. Each head finds its own scales, so they have no effect.
     pub nvfp4_scales: [f64; 3],
     pub return_route: bool,
 }
@@ -92,7 +97,8 @@ pub fn draft_attention<'a>(
 /// The class of the prefix's keys or queries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PrefixPrecision {
-    /// As `Fp16`.
+    /// `Fp16` below sm120. From there on, keys take the least precise class in use unless `fp16_ratio` is above 0, and
+    /// queries take `Int8` if `int8_ratio` is above 0.
     Auto,
     Nvfp4,
     Int8,
@@ -133,7 +139,7 @@ fn choose<T: Copy, const N: usize>(option: &'static str, name: &str, choices: [(
     found.ok_or_else(|| refusal!(option, "is {name:?}, but must be {}", check::either(&choices.map(|choice| choice.0))))
 }
 
-impl Plan<'_> {
+impl<'a> Plan<'a> {
     fn outputs(&self) -> Result<Outputs, Error> {
         let pairs = [1, self.heads, self.blocks, self.blocks];
         let mut outputs = Outputs::from_iter([Output::new("o", self.call.q.element(), self.call.q.shape().to_vec())]);
@@ -142,8 +148,67 @@ impl Plan<'_> {
             outputs.push(Output::new("block_counts", Element::I32, pairs.into_iter().take(3)));
             outputs.push(Output::new("block_classes", Element::U8, pairs));
         }
-        outputs.push(Scratch::measure(|scratch| Parts::take(self, scratch))?);
+        // The size is asked for without a device, so it suits them all.
+        let mut bytes = 0;
+        for plan in Hardware::all().map(|hardware| self.on(hardware)) {
+            bytes = bytes.max(plan.prefix_attention(self.call.heads_first()?)?.scratch_bytes()?);
+            for (_, shift) in plan.shifts().take(1) {
+                bytes = bytes.max(Scratch::measure(|scratch| Parts::take(&shift, scratch))?.shape[0]);
+            }
+        }
+        outputs.push(Output::new(Output::SCRATCH, Element::U8, [bytes]));
         Ok(outputs)
+    }
+
+    /// Whether every class that would have block scales has a kernel on the device.
+    fn suits(&self, operators: &Operators, o: TensorView, scratch: &Scratch) -> Result<bool, Error> {
+        let Some((heads, shift)) = self.shifts().next().filter(|_| self.scaled_classes().next().is_some()) else {
+            return Ok(true);
+        };
+        let (parts, o) = (Parts::take(&shift, &mut scratch.clone())?, o.slice(1, heads)?);
+        let launches = parts.scaled.as_ref().expect("a class has block scales").main_loops(&shift, &parts, o)?;
+        Ok(launches.iter().all(|arguments| operators.can_launch(StockKernel::DraftScaledAttention, arguments)))
+    }
+
+    fn prefix_attention(&self, [q, k, v]: [TensorView<'a>; 3]) -> Result<Attention<'a>, Error> {
+        let queries = q.slice(2, 0..self.call.prefix_tokens)?;
+        Ok(Attention { precision: self.prefix_query_precision(), ..attention(queries, k, v) })
+    }
+
+    /// Gives the scratch.
+    fn check(&self, outputs: &[TensorView]) -> Result<Scratch, Error> {
+        let (wanted, inputs) = (self.outputs()?, [self.call.q, self.call.k, self.call.v]);
+        check_outputs(&wanted, outputs)?;
+        check_apart(&wanted, outputs, &inputs)?;
+        Scratch::of(outputs, inputs)
+    }
+
+    fn launches(&self, outputs: &[TensorView], scratch: &Scratch, launch: Launcher) -> Result<(), Error> {
+        let (inputs @ [q, k, v], o) = (self.call.heads_first()?, outputs[0].transpose(1, 2)?);
+        let (prefix, (bytes, route)) =
+            (self.prefix_attention(inputs)?, outputs[1..].split_last().expect("scratch is last"));
+        let prefix_outputs = [o.slice(2, 0..self.call.prefix_tokens)?, bytes.slice(0, 0..prefix.scratch_bytes()?)?];
+        prefix.launches(&prefix_outputs[..prefix.outputs()?.len()], launch)?;
+        for (heads, shift) in self.shifts() {
+            let own = |view: TensorView<'a>| view.slice(1, heads.clone());
+            let results = [o].into_iter().chain(route.iter().copied()).map(|view| view.slice(1, heads.clone()));
+            let parts = Parts::take(&shift, &mut scratch.clone())?;
+            launches::all(
+                &shift,
+                &parts,
+                [own(q)?, own(k)?, own(v)?],
+                &results.collect::<Result<Vec<_>, _>>()?,
+                launch,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> DraftAttention<'a> {
+    /// `q`, `k` and `v` as `[1, H, tokens, D]`.
+    fn heads_first(&self) -> Result<[TensorView<'a>; 3], Error> {
+        Ok([self.q.transpose(1, 2)?, self.k.transpose(1, 2)?, self.v.transpose(1, 2)?])
     }
 }
 
@@ -164,11 +229,14 @@ impl Operator for DraftAttention<'_> {
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let plan = Plan::new(self)?;
-        let wanted = plan.outputs()?;
-        check_outputs(&wanted, outputs)?;
-        let inputs = [self.q, self.k, self.v];
-        check_apart(&wanted, outputs, &inputs)?;
-        let parts = Parts::take(&plan, &mut Scratch::of(outputs, inputs)?)?;
-        if plan.heads == 0 { Ok(()) } else { launches::all(&plan, &parts, outputs, launch) }
+        plan.launches(outputs, &plan.check(outputs)?, launch)
+    }
+
+    fn launches_on(&self, operators: &Operators, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
+        let (plan, quantizes_prefix) = (Plan::new(self)?, operators.capability() >= FIRST_TO_QUANTIZE_PREFIX);
+        let on = |has_block_scales| plan.on(Hardware { has_block_scales, quantizes_prefix });
+        let scratch = plan.check(outputs)?;
+        let has_block_scales = on(true).suits(operators, outputs[0].transpose(1, 2)?, &scratch)?;
+        on(has_block_scales).launches(outputs, &scratch, launch)
     }
 }

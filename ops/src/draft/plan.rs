@@ -2,8 +2,10 @@
 
 use super::frame::Frame;
 use super::{DraftAttention, DraftProxy, PrefixPrecision};
-use crate::Error;
 use crate::check::{self, ensure};
+use crate::scaled_operands::Format;
+use crate::{Error, Precision};
+use std::ops::Range;
 use std::sync::Arc;
 use warploom_runtime::Element;
 
@@ -21,6 +23,30 @@ pub(super) enum Way {
     TwoTails,
 }
 
+/// In the order of a plan's `budgets`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Class {
+    High,
+    Middle,
+    Low,
+}
+
+/// What a GPU changes about a call. The default suits them all.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Hardware {
+    /// Whether NVFP4 and MXFP8 run as such, and not as I8·U8.
+    pub has_block_scales: bool,
+    /// Whether 16 bits are so slow that `Auto` quantizes the prefix.
+    pub quantizes_prefix: bool,
+}
+
+impl Hardware {
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..4).map(|bits| Self { has_block_scales: bits & 1 != 0, quantizes_prefix: bits & 2 != 0 })
+    }
+}
+
+#[derive(Clone)]
 pub(super) struct Plan<'a> {
     pub call: &'a DraftAttention<'a>,
     pub frame: Arc<Frame>,
@@ -32,6 +58,7 @@ pub(super) struct Plan<'a> {
     pub way: Way,
     /// The pairs that each head keeps in the high, middle and low class.
     pub budgets: [usize; 3],
+    hardware: Hardware,
 }
 
 impl<'a> Plan<'a> {
@@ -49,7 +76,8 @@ impl<'a> Plan<'a> {
         ensure!(blocks <= MOST_BLOCKS, "video_shape", "makes {blocks} blocks, but at most {MOST_BLOCKS} are supported");
         let (budgets, way) = (call.budgets(blocks * blocks)?, call.way()?);
         let prefix_blocks = prefix.div_ceil(call.query_block_size);
-        let plan = Self { call, frame, heads, head_size, blocks, prefix_blocks, way, budgets };
+        let hardware = Hardware::default();
+        let plan = Self { call, frame, heads, head_size, blocks, prefix_blocks, way, budgets, hardware };
         let (anchors, room) = (frames * plan.frame.anchors.length, budgets[plan.lowest_class()]);
         ensure!(
             !call.enable_anchors || anchors <= room,
@@ -59,13 +87,64 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
+    pub fn on(&self, hardware: Hardware) -> Self {
+        Self { hardware, ..self.clone() }
+    }
+
     /// The last of `budgets` that has pairs.
     pub fn lowest_class(&self) -> usize {
         self.budgets.iter().rposition(|&pairs| pairs > 0).expect("a head keeps at least one pair")
     }
 
-    pub fn has_exact_prefix(&self) -> bool {
-        matches!(self.call.prefix_kv_precision, PrefixPrecision::Auto | PrefixPrecision::Fp16)
+    pub fn prefix_class(&self) -> Class {
+        match self.call.prefix_kv_precision {
+            PrefixPrecision::Auto if self.hardware.quantizes_prefix && self.call.fp16_ratio == 0.0 => {
+                [Class::High, Class::Middle, Class::Low][self.lowest_class()]
+            }
+            PrefixPrecision::Auto | PrefixPrecision::Fp16 => Class::High,
+            PrefixPrecision::Int8 | PrefixPrecision::Mxfp8 => Class::Middle,
+            PrefixPrecision::Nvfp4 => Class::Low,
+        }
+    }
+
+    pub fn prefix_query_precision(&self) -> Precision {
+        match self.call.prefix_query_precision {
+            PrefixPrecision::Auto if self.hardware.quantizes_prefix && self.call.int8_ratio > 0.0 => Precision::Int8,
+            PrefixPrecision::Int8 => Precision::Int8,
+            _ => Precision::Exact,
+        }
+    }
+
+    fn has_exact_prefix(&self) -> bool {
+        self.prefix_class() == Class::High
+    }
+
+    fn uses(&self, class: Class) -> bool {
+        self.budgets[class as usize] > 0 || self.prefix_blocks > 0 && self.prefix_class() == class
+    }
+
+    /// The block-scaled format in which a class runs, if it does.
+    pub fn format(&self, class: Class) -> Option<Format> {
+        let prefix_is_mxfp8 = self.prefix_blocks > 0 && self.call.prefix_kv_precision == PrefixPrecision::Mxfp8;
+        match class {
+            _ if !self.hardware.has_block_scales || !self.uses(class) => None,
+            Class::Middle if self.call.mxfp8_ratio > 0.0 || prefix_is_mxfp8 => Some(Format::Mxfp8),
+            Class::Low => Some(Format::Nvfp4),
+            _ => None,
+        }
+    }
+
+    pub fn scaled_classes(&self) -> impl Iterator<Item = (Class, Format)> {
+        [Class::Middle, Class::Low].into_iter().filter_map(|class| Some((class, self.format(class)?)))
+    }
+
+    pub fn has_unscaled_classes(&self) -> bool {
+        self.uses(Class::High) || self.has_int8()
+    }
+
+    /// Whether any pair runs as I8·U8.
+    pub fn has_int8(&self) -> bool {
+        [Class::Middle, Class::Low].into_iter().any(|class| self.uses(class) && self.format(class).is_none())
     }
 
     /// How many blocks, from the prefix on, some query may need in 16 bits.
@@ -80,12 +159,24 @@ impl<'a> Plan<'a> {
     /// Whether all blocks that run in 8 bits have 64 slots, and at most 8 of them dead.
     pub fn is_nearly_full(&self) -> bool {
         let [_, height, width] = self.call.video_shape;
-        self.call.query_block_size == 64 && height * width / self.frame.patches >= 56 && self.has_exact_prefix()
+        let prefix_suits = self.has_exact_prefix() || !(1..56).contains(&(self.call.prefix_tokens % 64));
+        self.call.query_block_size == 64 && height * width / self.frame.patches >= 56 && prefix_suits
     }
 
-    /// Whether any pair runs in 8 bits.
+    /// Whether any pair runs in fewer than 16 bits.
     pub fn quantizes(&self) -> bool {
-        self.lowest_class() > 0 || self.prefix_blocks > 0 && !self.has_exact_prefix()
+        self.uses(Class::Middle) || self.uses(Class::Low)
+    }
+
+    /// The heads in turns, each with its plan. Operands in MXFP8, or in 16 bits alone, take two thirds of the bytes of
+    /// the input, so they are made for half of the heads at a time.
+    pub fn shifts(&self) -> impl Iterator<Item = (Range<usize>, Self)> {
+        let is_large = !self.quantizes() || self.format(Class::Middle).is_some();
+        let most = if is_large { self.heads.div_ceil(2) } else { self.heads };
+        (0..self.heads).step_by(most.max(1)).map(move |first| {
+            let heads = most.min(self.heads - first);
+            (first..first + heads, Self { heads, ..self.clone() })
+        })
     }
 }
 

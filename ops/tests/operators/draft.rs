@@ -2,6 +2,7 @@
 
 use crate::approximate::assert_near;
 use crate::memory::{Layout, View};
+use crate::nvfp4_attention::{NVFP4_LIMIT, has_block_scales, kernels_of};
 use crate::reference::draft::Head;
 use crate::rig::{Rig, on_each_device, on_each_gpu};
 use crate::watched::Request;
@@ -16,6 +17,21 @@ type Call = DraftAttention<'static>;
 /// Limits on the relative L2 error, for Gaussian inputs.
 const EXACT_LIMIT: f64 = 0.005;
 const INT8_LIMIT: f64 = 0.030;
+const MXFP8_LIMIT: f64 = 0.050;
+
+/// Of the limits for 16 bits, I8·U8, MXFP8 and NVFP4, that of the least precise arithmetic that the call runs.
+fn limit(rig: &Rig, call: &Call, [exact, int8, mxfp8, nvfp4]: [f64; 4]) -> f64 {
+    let (is_native, prefix) = (has_block_scales(rig, call.query_block_size), call.prefix_kv_precision);
+    if is_native && (call.nvfp4_ratio > 0.0 || prefix == PrefixPrecision::Nvfp4) {
+        nvfp4
+    } else if is_native && (call.mxfp8_ratio > 0.0 || prefix == PrefixPrecision::Mxfp8) {
+        mxfp8
+    } else if call.fp16_ratio == 1.0 && [prefix, call.prefix_query_precision] == [PrefixPrecision::Auto; 2] {
+        exact
+    } else {
+        int8
+    }
+}
 
 /// What a call gave. All but `o` are by head.
 struct Found {
@@ -32,19 +48,18 @@ fn run(rig: &Rig, call: &Call, layout: Layout) -> Found {
         .iter()
         .map(|output| Tensor::uninitialized(&device, output.element, &output.shape).unwrap())
         .collect();
-    let mut map = (0, Vec::new());
+    let (mut shares, blocks) = (Vec::new(), wanted[1].shape[2]);
     let outputs: Vec<_> = [o].into_iter().chain(others.iter().map(Tensor::view)).collect();
-    let launched = call.launches(&outputs, &mut |kernel, arguments| {
+    let launched = call.launches_on(&rig.operators, &outputs, &mut |kernel, arguments| {
         if let (StockKernel::DraftLists, Value::Tensor(view)) = (kernel, arguments[0]) {
-            map = (view.address(), view.shape().to_vec());
+            let mut map = HostTensor::zeros(F16, view.shape());
+            device.download(view.address(), map.bytes_mut(), Stream::DEFAULT).unwrap();
+            shares.extend(map.to_f64().chunks(view.shape()[2]).flat_map(|row| &row[..blocks]).map(|x| x.abs()));
         }
         rig.operators.kernel(kernel)?.launch(arguments, Stream::DEFAULT)
     });
     launched.unwrap_or_else(|error| panic!("{error}\nin {call:?}"));
     rig.fetch(Stream::DEFAULT).unwrap();
-    let (mut shares, blocks) = (HostTensor::zeros(F16, &map.1), map.1[1]);
-    device.download(map.0, shares.bytes_mut(), Stream::DEFAULT).unwrap();
-    let shares: Vec<_> = shares.to_f64().chunks(map.1[2]).flat_map(|row| &row[..blocks]).map(|x| x.abs()).collect();
     let [indices, counts, classes] = [0, 1, 2].map(|at| others[at].download(Stream::DEFAULT).unwrap().to_f64());
     for ((list, count), classes) in indices.chunks(blocks).zip(counts).zip(classes.chunks(blocks)) {
         let mut kept: Vec<_> = (0..blocks).filter(|&block| classes[block] > 0.0).map(|block| block as f64).collect();
@@ -79,8 +94,7 @@ fn check_head(rig: &Rig, call: &Call, found: &Found, number: usize, stride: usiz
     let rows: Vec<_> =
         tokens.clone().flat_map(|token| rig.line(&found.o, &[token, number], call.q.shape()[3])).collect();
     let expected: Vec<_> = tokens.flat_map(|token| head.row(token, route)).collect();
-    let is_exact = call.fp16_ratio == 1.0 && call.prefix_kv_precision == PrefixPrecision::Auto;
-    assert_near(&rows, &expected, if is_exact { EXACT_LIMIT } else { INT8_LIMIT }, call)
+    assert_near(&rows, &expected, limit(rig, call, [EXACT_LIMIT, INT8_LIMIT, MXFP8_LIMIT, NVFP4_LIMIT]), call)
 }
 
 #[track_caller]
@@ -134,6 +148,35 @@ fn every_class_for_pairs_and_for_the_prefix() {
         // Six pairs make shares of 1.5, 1.5 and 3, and the higher class wins the tie.
         let routes = check(rig, Call { fp16_ratio: 0.25, mxfp8_ratio: 0.25, nvfp4_ratio: 0.5, ..call });
         assert_eq!([3, 2, 1].map(|class| routes[0].iter().filter(|&&own| own == class).count()), [2, 1, 3]);
+    });
+}
+
+#[test]
+fn the_low_and_mxfp8_classes_run_as_such_where_the_target_has_them() {
+    on_each_device(|rig| {
+        for (element, size, query_block_size) in [(F16, 64, 64), (Bf16, 128, 64), (Bf16, 64, 128), (F16, 128, 128)] {
+            let call = Call { query_block_size, int8_ratio: 0.0, ..gaussian(rig, element, [2, 10, 13], 5, [1, size]) };
+            let is_native = has_block_scales(rig, query_block_size);
+            let low = Call { nvfp4_ratio: 1.0, prefix_kv_precision: PrefixPrecision::Nvfp4, ..call };
+            for call in [low, Call { mxfp8_ratio: 1.0, prefix_kv_precision: PrefixPrecision::Mxfp8, ..call }] {
+                let kernels = kernels_of(rig, &call);
+                assert_eq!(kernels.contains(&StockKernel::DraftScaledAttention), is_native);
+                assert_eq!(kernels.contains(&StockKernel::DraftAttention), !is_native);
+                is_native.then(|| check(rig, call));
+            }
+        }
+    });
+}
+
+#[test]
+fn prefix_queries_may_run_in_8_bits() {
+    on_each_device(|rig| {
+        let call = gaussian(rig, F16, [1, 3, 4], 70, [1, 64]);
+        let with = |prefix_query_precision| Call { prefix_query_precision, ..call };
+        let quantizes = |call| kernels_of(rig, &call).contains(&StockKernel::Int8Attention);
+        assert_eq!(quantizes(call), rig.device.description().capability >= 120);
+        assert!(quantizes(with(PrefixPrecision::Int8)) && !quantizes(with(PrefixPrecision::Fp16)));
+        check(rig, with(PrefixPrecision::Int8));
     });
 }
 
@@ -220,6 +263,9 @@ fn smoothing_removes_a_shared_key_offset_from_every_class_alike() {
         let call = gaussian(rig, F16, [2, 7, 9], 40, [1, 128]);
         let k = changed(rig, call.k, |_, channel, value| value + if channel % 2 == 0 { 40.0 } else { -40.0 });
         check(rig, Call { k, smooth_k: true, sparsity_ratio: 0.0, int8_ratio: 0.75, fp16_ratio: 0.25, ..call });
+        let call = Call { k, smooth_k: true, sparsity_ratio: 0.0, int8_ratio: 0.0, fp16_ratio: 0.25, ..call };
+        check(rig, Call { mxfp8_ratio: 0.75, ..call });
+        check(rig, Call { int8_ratio: 0.25, nvfp4_ratio: 0.5, ..call });
     });
 }
 
@@ -236,6 +282,10 @@ fn finite_input_gives_finite_output() {
                 assert_eq!(found.routes[0], [2, 2, 2, 0]);
                 assert_near(&rig.values(&found.o), &rig.values(&v), EXACT_LIMIT, call);
                 rig.retire(&[found.o]).unwrap();
+            }
+            let none = Call { int8_ratio: 0.0, ..call };
+            for call in [Call { nvfp4_ratio: 1.0, ..none }, Call { mxfp8_ratio: 1.0, ..none }] {
+                assert_near(&rig.compute(&call)[0], &rig.values(&v), EXACT_LIMIT, call);
             }
         }
     });
@@ -276,6 +326,12 @@ fn scratch_keeps_to_its_budget() {
     // A pair has a logit, a share, and a place in two lists.
     let (padded, maps_and_lists) = (3 * 600 * 64 * 56 * 128 * 2, 56 * 600 * 600 * (4 + 2 + 4 + 4));
     assert!(call.scratch_bytes().unwrap() <= padded * 6 / 10 + maps_and_lists);
+    let none = Call { int8_ratio: 0.0, prefix_query_precision: PrefixPrecision::Int8, ..call };
+    for alone in
+        [Call { fp16_ratio: 1.0, ..none }, Call { nvfp4_ratio: 1.0, ..none }, Call { mxfp8_ratio: 1.0, ..none }]
+    {
+        assert!(alone.scratch_bytes().unwrap() <= padded * 6 / 10 + maps_and_lists, "{alone:?}");
+    }
     let mixed = Call { int8_ratio: 0.9, fp16_ratio: 0.1, ..call };
     assert!(mixed.scratch_bytes().unwrap() <= padded * 12 / 10 + maps_and_lists);
 }
@@ -357,7 +413,7 @@ mod golden {
     use crate::vectors::Case;
 
     /// For these correlated inputs.
-    const LIMIT: f64 = 0.010;
+    const LIMITS: [f64; 4] = [0.004, 0.010, 0.020, 0.090];
 
     fn call_of(rig: &Rig, case: &Case) -> Call {
         let ([q, k, v], args) = (case.inputs(rig), case.arguments());
@@ -388,7 +444,8 @@ mod golden {
         on_each_device(|rig| {
             for name in names {
                 let case = Case::open(&format!("draft_attention--{name}"));
-                let found = run(rig, &call_of(rig, &case), Layout::Contiguous);
+                let call = call_of(rig, &case);
+                let found = run(rig, &call, Layout::Contiguous);
                 assert_maps_agree(&found.maps.concat(), &case.values("draft_map"));
                 assert!(
                     found.routes.concat().into_iter().map(f64::from).eq(case.values("route")),
@@ -399,9 +456,17 @@ mod golden {
                 assert!(
                     values.chunks(size).zip(expected.chunks(size)).all(|(row, wanted)| is_zero(row) == is_zero(wanted))
                 );
-                let error = assert_near(&values, &expected, LIMIT, name);
+                let error = assert_near(&values, &expected, limit(rig, &call, LIMITS), name);
                 println!("{}: {name}: relative L2 error {error:.4}", rig.name);
                 rig.retire(&[found.o]).unwrap();
+                // Without anchors, the classes do not change which pairs are kept.
+                let none = Call { int8_ratio: 0.0, fp16_ratio: 0.0, nvfp4_ratio: 0.0, ..call };
+                for call in [Call { nvfp4_ratio: 1.0, ..none }, Call { mxfp8_ratio: 1.0, ..none }] {
+                    if ["default", "empty-rows", "q128"].contains(&name) {
+                        let error = assert_near(&rig.compute(&call)[0], &expected, limit(rig, &call, LIMITS), call);
+                        println!("{}: {name}, {} in NVFP4: relative L2 error {error:.4}", rig.name, call.nvfp4_ratio);
+                    }
+                }
             }
         });
     }

@@ -48,7 +48,7 @@ fn check_int8(rig: &Rig, Attention { q, k, v, attn_mask, scale, .. }: Attention)
 }
 
 /// `change` takes the token, the channel and the value.
-fn changed(rig: &Rig, view: View, change: impl Fn(usize, usize, f64) -> f64) -> View {
+pub fn changed(rig: &Rig, view: View, change: impl Fn(usize, usize, f64) -> f64) -> View {
     let (values, size) = (rig.values(&view), view.shape()[3]);
     rig.tensor(view.element(), view.shape(), |index| change(index / size, index % size, values[index]))
 }

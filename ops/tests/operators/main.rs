@@ -10,6 +10,7 @@ mod vectors;
 mod watched;
 
 mod attention;
+mod block_scales;
 mod block_sparse;
 mod calls;
 mod draft;
@@ -18,6 +19,7 @@ mod linear;
 mod low_bit;
 mod low_bit_variants;
 mod modulate_rows;
+mod nvfp4_attention;
 mod products;
 mod quantizers;
 mod real_sizes;
