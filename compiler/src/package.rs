@@ -95,7 +95,7 @@ pub fn variant(job: &Job, choice: &Choice, translations: &Translations) -> Resul
         aligned: choice.aligned(),
         threads: function.threads,
         shared_bytes: plan.memory.bytes,
-        spills: plan.registers.spare < 0,
+        spills: plan.registers.spills,
         grid: Grid {
             extents: lower::grid_extents(&plan),
             cluster: function.cluster,

@@ -39,6 +39,8 @@ pub struct RegisterBudget {
     pub traded: Option<(u32, u32)>,
     /// What a computing thread may have, less the estimate.
     pub spare: i32,
+    /// Whether the tiles will not fit. The allowance for emulation is only a margin here, as ptxas can do with less.
+    pub spills: bool,
 }
 
 impl RegisterBudget {
@@ -71,7 +73,10 @@ impl RegisterBudget {
             _ if widest > at_entry => {
                 Err(format!("one dot needs {widest} registers at entry, and a thread starts with {at_entry}").into())
             }
-            limit => Ok(Self { threads, at_entry, traded, spare: limit as i32 - needed as i32 }),
+            limit => {
+                let spills = needed - emulation_overhead(&draft.products, target) > limit;
+                Ok(Self { threads, at_entry, traded, spare: limit as i32 - needed as i32, spills })
+            }
         }
     }
 }
@@ -87,15 +92,16 @@ pub fn peak(program: &Program, products: &[Product], target: &Target) -> u32 {
         true => WARP_UNIT_OVERHEAD,
         false => OVERHEAD,
     };
-    counter.peak + overhead + products.iter().map(|product| emulation_overhead(product, target)).max().unwrap_or(0)
+    counter.peak + overhead + emulation_overhead(products, target)
 }
 
-fn emulation_overhead(product: &Product, target: &Target) -> u32 {
-    match product.unit {
+fn emulation_overhead(products: &[Product], target: &Target) -> u32 {
+    let overhead = |product: &Product| match product.unit {
         Unit::Warp if product.is_banded(target) => BANDED_OVERHEAD,
         Unit::Warp if product.atom(target).is_none() && product.a.element.is_float() => WIDENED_OVERHEAD,
         _ => 0,
-    }
+    };
+    products.iter().map(overhead).max().unwrap_or(0)
 }
 
 struct Counter<'a> {
