@@ -1,6 +1,7 @@
 //! The operators against f64 references, on the simulator for each shipped target and on a GPU if there is one.
 //!
-//! `WARPLOOM_DEVICE`, such as `cuda:0` or `sim:sm90`, narrows the tests to one device.
+//! `WARPLOOM_DEVICE`, such as `cuda:0` or `sim:sm90`, narrows the tests to one device. A GPU also runs the code of
+//! older targets, and with `WARPLOOM_RESTRICT_TO` only that of one.
 
 mod approximate;
 mod memory;
@@ -27,6 +28,7 @@ mod routed;
 mod sol;
 mod spike;
 mod streams;
+mod targets;
 mod temporal;
 mod tuning;
 mod variants;

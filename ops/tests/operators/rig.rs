@@ -7,16 +7,17 @@ use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
+use warploom_ops::runtime::device::Description;
 use warploom_ops::runtime::manifest::{self, Variant};
 use warploom_ops::runtime::{Candidate, Cuda, Device, Stream};
-use warploom_ops::{Error, Operator, Operators, StockKernel};
+use warploom_ops::{Error, Operator, Operators, StockKernel, bundle};
 use warploom_simulator::Simulator;
 
-/// The target whose code every supported GPU can run.
-const PORTABLE: &str = "sm80";
+static CHOSEN: LazyLock<Option<String>> = LazyLock::new(|| setting("WARPLOOM_DEVICE"));
 
-static CHOSEN: LazyLock<Option<String>> =
-    LazyLock::new(|| std::env::var("WARPLOOM_DEVICE").ok().filter(|name| !name.is_empty()));
+fn setting(variable: &str) -> Option<String> {
+    std::env::var(variable).ok().filter(|value| !value.is_empty())
+}
 
 /// Shared, so that the driver assembles each module once.
 static GPU: LazyLock<Option<(usize, Arc<dyn Device>)>> = LazyLock::new(|| {
@@ -37,55 +38,94 @@ pub struct Rig {
     memory: Memory,
 }
 
+/// A simulated target is passed over if the test has just run the very same code on another of its generation.
 pub fn on_each_device(test: impl Fn(&Rig)) {
     let is_chosen = |target: &&str| CHOSEN.as_ref().is_none_or(|name| *name == format!("sim:{target}"));
-    on_each(shipped_targets().into_iter().filter(is_chosen).map(Rig::simulated).chain(gpus()), test);
+    let (mut simulated, mut results) = (Vec::<(&str, BTreeSet<String>)>::new(), Vec::new());
+    for target in bundle().targets().into_iter().filter(is_chosen) {
+        if !simulated.iter().any(|(earlier, entries)| have_equal_code([earlier, target], entries)) {
+            let rig = Rig::simulated(target);
+            results.push(attempt(&rig, &test));
+            simulated.push((target, rig.device.loaded_entries()));
+        }
+    }
+    conclude(results.into_iter().chain(gpus().map(|rig| attempt(&rig, &test))).collect());
 }
 
 pub fn on_each_gpu(test: impl Fn(&Rig)) {
-    on_each(gpus(), test);
+    conclude(gpus().map(|rig| attempt(&rig, &test)).collect());
 }
 
-/// A failure on one device does not hide those on the others.
-fn on_each(rigs: impl Iterator<Item = Rig>, test: impl Fn(&Rig)) {
-    let results: Vec<_> = rigs.map(|rig| (catch_unwind(AssertUnwindSafe(|| test(&rig))).is_ok(), rig.name)).collect();
+/// Gives the device's name if the test fails, so that it does not hide failures on the others.
+fn attempt(rig: &Rig, test: impl Fn(&Rig)) -> Result<(), String> {
+    catch_unwind(AssertUnwindSafe(|| test(rig))).map_err(|_| rig.name.clone())
+}
+
+fn conclude(results: Vec<Result<(), String>>) {
     assert!(!results.is_empty(), "there is no device for this test; WARPLOOM_DEVICE is {:?}", *CHOSEN);
-    let failed: Vec<_> = results.iter().filter(|(passed, _)| !passed).map(|(_, name)| name).collect();
+    let failed: Vec<_> = results.into_iter().filter_map(Result::err).collect();
     assert!(failed.is_empty(), "failed on {failed:?}");
 }
 
+/// Whether two targets of one generation have the same variants of the kernels with these entries.
+fn have_equal_code(targets: [&str; 2], entries: &BTreeSet<String>) -> bool {
+    let [left, right] = targets.map(|target| {
+        let variants = bundle().manifest().kernels.iter().flat_map(|kernel| &kernel.specializations);
+        let own = variants.flat_map(|own| &own.variants).filter(|variant| variant.target.name == target);
+        // The rest of a module's name is the entry and a digest of the code.
+        let code = own.filter(|variant| entries.contains(&variant.entry)).map(|own| own.module.replace(target, ""));
+        (warploom_targets::by_name(target).unwrap().capability / 10, code.collect::<Vec<_>>())
+    });
+    !entries.is_empty() && left == right
+}
+
+/// The GPU as it is, and then with the code of each older target that it can hold.
 fn gpus() -> impl Iterator<Item = Rig> {
-    let portable = shipped_targets().contains(PORTABLE).then_some(Some(PORTABLE));
-    [None].into_iter().chain(portable).filter_map(|target| {
+    let (restricted, targets) = (setting("WARPLOOM_RESTRICT_TO"), bundle().targets().into_iter().map(Some));
+    [None].into_iter().chain(targets).filter_map(move |target| {
         let (ordinal, device) = GPU.clone()?;
+        let is_wanted = match &restricted {
+            Some(name) => target == Some(name),
+            None => target.is_none_or(|name| holds_older_code(device.description(), name)),
+        };
         let name = format!("cuda:{ordinal}{}", target.map(|target| format!(" as {target}")).unwrap_or_default());
-        let rig = Rig::new(name, Some(ordinal), target, device);
+        let rig = is_wanted.then(|| Rig::new(name, Some(ordinal), target, Watched::new(device)))?;
         Some(Rig { operators: target.into_iter().fold(rig.operators, Operators::restrict_to), ..rig })
     })
 }
 
+fn holds_older_code(gpu: &Description, name: &str) -> bool {
+    let target = warploom_targets::by_name(name).unwrap();
+    let fits = target.shared_bytes_per_block <= gpu.shared_bytes_per_block;
+    fits && target.capability < gpu.capability && !target.exclusive
+}
+
 pub fn manifest_of(kernel: StockKernel) -> &'static manifest::Kernel {
-    warploom_ops::bundle().manifest().kernels.iter().find(|entry| entry.name == kernel.name()).unwrap()
+    bundle().manifest().kernels.iter().find(|entry| entry.name == kernel.name()).unwrap()
 }
 
 pub fn variants_of(kernel: StockKernel) -> impl Iterator<Item = &'static Variant> {
     manifest_of(kernel).specializations.iter().flat_map(|specialization| &specialization.variants)
 }
 
-fn shipped_targets() -> BTreeSet<&'static str> {
-    variants_of(StockKernel::Linear).map(|variant| variant.target.name.as_str()).collect()
+fn simulator(target: &str) -> Watched {
+    Watched::new(Arc::new(Simulator::new(warploom_targets::by_name(target).unwrap())))
 }
 
 impl Rig {
-    fn new(name: String, gpu_ordinal: Option<usize>, target: Option<&'static str>, device: Arc<dyn Device>) -> Self {
-        let device = Arc::new(Watched::new(device));
+    fn new(name: String, gpu_ordinal: Option<usize>, target: Option<&'static str>, device: Watched) -> Self {
+        let device = Arc::new(device);
         let erased: Arc<dyn Device> = device.clone();
         Self { name, gpu_ordinal, target, device, operators: Operators::new(&erased), memory: Memory::new(erased) }
     }
 
-    fn simulated(target: &'static str) -> Self {
-        let simulator = Simulator::new(warploom_targets::by_name(target).unwrap());
-        Self::new(format!("sim:{target}"), None, Some(target), Arc::new(simulator))
+    pub fn simulated(target: &'static str) -> Self {
+        Self::new(format!("sim:{target}"), None, Some(target), simulator(target))
+    }
+
+    /// Simulated, with a driver that takes PTX up to this version.
+    pub fn with_driver(target: &str, ptx_version: u32) -> Self {
+        Self::new(format!("sim:{target}"), None, None, simulator(target).with_driver(ptx_version))
     }
 
     #[track_caller]

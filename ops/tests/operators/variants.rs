@@ -165,21 +165,13 @@ fn variants_fit_the_shared_memory_of_their_target() {
     for variant in StockKernel::ALL.into_iter().flat_map(variants_of) {
         let limit_kib = match variant.target.capability {
             75 => 64,
-            86 | 89 | 120 => 99,
+            86 | 89 | 120 | 121 => 99,
             80 => 163,
-            90 | 100 => 227,
+            90 | 100 | 103 => 227,
             other => panic!("the limit of sm{other} is not listed"),
         };
         assert!(variant.shared_bytes <= limit_kib << 10, "{} takes {} bytes", variant.module, variant.shared_bytes);
     }
-}
-
-#[test]
-fn sm80_code_serves_the_later_gpus_that_have_99_kib() {
-    let too_large = |variant: &&Variant| variant.target.capability == 80 && variant.shared_bytes > 99 << 10;
-    let names: Vec<_> =
-        StockKernel::ALL.into_iter().flat_map(variants_of).filter(too_large).map(|variant| &variant.module).collect();
-    assert!(names.is_empty(), "{names:?}");
 }
 
 #[test]

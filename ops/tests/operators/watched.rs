@@ -1,5 +1,6 @@
-//! A device that notes what is asked of it, and can pretend to be small.
+//! A device that notes what is asked of it, and can pretend to be small or to have an old driver.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -14,13 +15,25 @@ pub enum Request {
 
 pub struct Watched {
     inner: Arc<dyn Device>,
+    description: Description,
     requests: Mutex<Vec<Request>>,
+    loaded: Mutex<BTreeSet<String>>,
     holds_one_cluster: AtomicBool,
 }
 
 impl Watched {
     pub fn new(inner: Arc<dyn Device>) -> Self {
-        Self { inner, requests: Mutex::default(), holds_one_cluster: false.into() }
+        let (requests, loaded, holds_one_cluster) = Default::default();
+        Self { description: inner.description().clone(), inner, requests, loaded, holds_one_cluster }
+    }
+
+    pub fn with_driver(mut self, ptx_version: u32) -> Self {
+        self.description.ptx_version = ptx_version;
+        self
+    }
+
+    pub fn loaded_entries(&self) -> BTreeSet<String> {
+        self.loaded.lock().unwrap().clone()
     }
 
     /// Makes one cluster of a persistent kernel run all the instances, as blocks do on a large problem.
@@ -42,7 +55,7 @@ impl Watched {
 
 impl Device for Watched {
     fn description(&self) -> &Description {
-        self.inner.description()
+        &self.description
     }
 
     fn allocate(&self, bytes: usize) -> Result<u64, DeviceError> {
@@ -66,6 +79,7 @@ impl Device for Watched {
     }
 
     fn load(&self, ptx: &str, entry: &str) -> Result<Function, DeviceError> {
+        self.loaded.lock().unwrap().insert(entry.to_owned());
         self.inner.load(ptx, entry)
     }
 
