@@ -10,7 +10,22 @@ from pathlib import Path
 
 import torch
 
-from . import attention, bandwidth, draft, examples, flux, gemm, h3, low_bit, overhead, products, results, routed, sweep
+from . import (
+    attention,
+    bandwidth,
+    draft,
+    examples,
+    flux,
+    gemm,
+    h3,
+    low_bit,
+    older,
+    overhead,
+    products,
+    results,
+    routed,
+    sweep,
+)
 from .harness import Setting, compare
 from .results import Comparison, Entry, Row
 
@@ -34,6 +49,8 @@ ROWS = {
     "product-block-scaled": products.block_scaled,
     "product-int8-large": products.int8,
     "product-int8-odd": products.int8_other_shapes,
+    "older-attention": older.dense,
+    "older-int8": older.int8,
     "untuned-gemm": sweep.products,
     "untuned-attention": sweep.exact_attention,
     "untuned-int8": sweep.int8_attention,

@@ -38,10 +38,11 @@ pub struct Site {
 
 impl Site {
     pub fn of(place: Place) -> PyResult<&'static Self> {
-        /// By place, and for the host by the target that is simulated.
-        static OPEN: Mutex<BTreeMap<(Place, Option<&str>), &Site>> = Mutex::new(BTreeMap::new());
-        let target = (place == Place::Host).then(simulated_target).transpose()?;
-        let key = (place, target.map(|target| target.name.as_str()));
+        /// The place, the target that the host simulates, and the one that operators are restricted to.
+        type Key = (Place, [Option<&'static str>; 2]);
+        static OPEN: Mutex<BTreeMap<Key, &Site>> = Mutex::new(BTreeMap::new());
+        let (target, restriction) = ((place == Place::Host).then(simulated_target).transpose()?, restriction()?);
+        let key = (place, [target, restriction].map(|target| Some(target?.name.as_str())));
         let mut open = OPEN.lock().expect("nothing panics while it holds the lock");
         if let Some(site) = open.get(&key) {
             return Ok(site);
@@ -50,7 +51,8 @@ impl Site {
             Place::Gpu(ordinal) => Arc::new(Cuda::open(ordinal).map_err(error::from_runtime)?),
             Place::Host => Arc::new(Simulator::new(target.expect("the host has one"))),
         };
-        let site = Self { place, operators: operators(&device)?, device };
+        let operators = restriction.iter().fold(Operators::new(&device), |all, target| all.restrict_to(&target.name));
+        let site = Self { place, operators, device };
         Ok(*open.entry(key).or_insert(Box::leak(Box::new(site))))
     }
 
@@ -78,11 +80,10 @@ impl Site {
     }
 }
 
-fn operators(device: &Arc<dyn Device>) -> PyResult<Operators> {
+fn restriction() -> PyResult<Option<&'static Target>> {
     const VARIABLE: &str = "WARPLOOM_RESTRICT_TO";
     let named = env::var(VARIABLE).ok().filter(|name| !name.is_empty()).map(|name| warploom_targets::by_name(&name));
-    let target = named.transpose().map_err(|error| PyRuntimeError::new_err(format!("{VARIABLE}: {error}")))?;
-    Ok(target.iter().fold(Operators::new(device), |operators, target| operators.restrict_to(&target.name)))
+    named.transpose().map_err(|error| PyRuntimeError::new_err(format!("{VARIABLE}: {error}")))
 }
 
 fn simulated_target() -> PyResult<&'static Target> {
