@@ -37,8 +37,7 @@ trait Product {
         let mut outputs = self.results()?;
         let anywhere = |output: &Output| TensorView::contiguous(0, output.element, &output.shape);
         let results: Vec<_> = outputs.iter().map(anywhere).collect::<Result<_, _>>()?;
-        let scratch =
-            Scratch::measure(|scratch| self.queue_any(&results, &mut Queue::new(None, scratch, &mut |_, _| Ok(()))))?;
+        let scratch = Scratch::measure(|scratch| self.queue_any(&results, &mut Queue::measuring(scratch)))?;
         outputs.extend((scratch.shape[0] > 0).then_some(scratch));
         Ok(outputs)
     }

@@ -24,7 +24,8 @@ pub(super) struct Queue<'q> {
     /// Those of the device, if it is known.
     operators: Option<&'q Operators>,
     scratch: &'q mut Scratch,
-    launch: Launcher<'q>,
+    /// `None` while the scratch is measured.
+    launch: Option<Launcher<'q>>,
 }
 
 /// `values`, and then the arguments for each of `floats`.
@@ -48,7 +49,12 @@ pub(super) struct Sums<const TYPES: usize> {
 
 impl<'q> Queue<'q> {
     pub fn new(operators: Option<&'q Operators>, scratch: &'q mut Scratch, launch: Launcher<'q>) -> Self {
-        Self { operators, scratch, launch }
+        Self { operators, scratch, launch: Some(launch) }
+    }
+
+    /// Only takes scratch. Addresses mean nothing then, so no step may judge them.
+    pub fn measuring(scratch: &'q mut Scratch) -> Self {
+        Self { operators: None, scratch, launch: None }
     }
 
     /// Whether to launch `native`, which only some targets have and which streams `operands`, in place of `general`.
@@ -58,11 +64,11 @@ impl<'q> Queue<'q> {
     }
 
     pub fn launch(&mut self, kernel: StockKernel, arguments: &[Value]) -> Result<(), Error> {
-        Ok((self.launch)(kernel, arguments)?)
+        self.launch.as_mut().map_or(Ok(()), |launch| Ok(launch(kernel, arguments)?))
     }
 
     pub fn run(&mut self, step: &impl Operator, outputs: &[TensorView]) -> Result<(), Error> {
-        step.launches(outputs, self.launch)
+        self.launch.as_mut().map_or(Ok(()), |launch| step.launches(outputs, launch))
     }
 
     pub fn take(&mut self, element: Element, shape: &[usize]) -> Result<TensorView<'static>, Error> {

@@ -142,7 +142,7 @@ fn nvfp4_products() {
 #[test]
 fn mxfp8_products() {
     on_each_device(|rig| {
-        for [m, n, k] in [[19, 136, 288], [130, 8, 32]] {
+        for [m, n, k] in [[19, 136, 288], [130, 8, 32], [2048, 8, 32]] {
             let [(a, a_scales, left), (b, b_scales, right)] = [m, n].map(|rows| {
                 let (codes, (tiled, scales)) =
                     (rig.normal(E4m3, &[rows, k], 60.0), tiled_scales(rig, E8m0, rows, k / 32));
@@ -318,5 +318,33 @@ fn svdquant_quantizes_exactly() {
             lora.resize(rows, vec![0.0; rank]);
             assert_close(&got[2], &lora, 2.0 * rounding(element).0, &rig.name);
         }
+    });
+}
+
+#[test]
+fn scratch_can_be_measured_at_any_addresses() {
+    let view = |element, shape: &[usize]| TensorView::contiguous(0, element, shape).unwrap();
+    let call = int8_linear(view(F16, &[32, 64]), view(I8, &[8, 64]), view(F32, &[]));
+    assert_eq!(call.scratch_bytes().unwrap(), 32 * 64 + 32 * 4);
+}
+
+#[test]
+fn a_format_runs_as_it_is_where_the_target_takes_it() {
+    on_each_device(|rig| {
+        let launches = |call: &dyn Operator, wanted: StockKernel| {
+            let allocate = |one: &Output| rig.output(one.element, &one.shape, Layout::Contiguous);
+            let (outputs, mut found) = (Vec::from_iter(call.outputs().unwrap().iter().map(allocate)), false);
+            let mut note = |kernel, _: &[runtime::Value]| {
+                found |= kernel == wanted;
+                Ok(())
+            };
+            call.launches_on(&rig.operators, &outputs, &mut note).unwrap();
+            found
+        };
+        let Some(target) = rig.target else { return };
+        let scaled = launches(&nvfp4(rig, [8, 8, 64], F16).0, StockKernel::NativeScaledProduct);
+        let integer = launches(&svdquant(rig, [8, 8, 64, 8], F16, false).0, StockKernel::NativeSvdquantProduct);
+        assert_eq!(scaled, ["sm100", "sm103", "sm120", "sm121"].contains(&target));
+        assert_eq!(integer, !["sm90", "sm100", "sm103"].contains(&target));
     });
 }
