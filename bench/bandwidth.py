@@ -15,9 +15,10 @@ import warploom
 
 from .clocks import Call
 from .harness import Case, Setting
+from .products import RANK, int4_values
 
 #: What quantizing Gaussian values costs, with a little room.
-FP4_ERROR, FP8_ERROR, INT8_ERROR, BF16_ERROR = 0.11, 0.045, 0.02, 2**-8
+FP4_ERROR, INT4_ERROR, FP8_ERROR, INT8_ERROR, BF16_ERROR = 0.11, 0.125, 0.045, 0.02, 2**-8
 #: One of each kind.
 SOME = {"quantize_per_tensor_fp8", "quantize_nvfp4", "quantize_int8_rowwise", "adaln", "rms_rope"}
 
@@ -47,6 +48,8 @@ def quantizers(x: Tensor) -> Iterator[Workload]:
     yield Workload("dequantize_nvfp4", (codes, g, scales), 2.5625, FP4_ERROR)
     yield Workload("quantize_mxfp8", (x,), 3.03125, FP8_ERROR, lambda y: warploom.dequantize_mxfp8(*y))
     yield Workload("dequantize_mxfp8", warploom.quantize_mxfp8(x), 3.03125, FP8_ERROR)
+    smoothed = x, x.new_ones(x.shape[1]), x.new_empty(x.shape[1], RANK).normal_()
+    yield Workload("quantize_svdquant_w4a4", smoothed, 2.53125, INT4_ERROR, lambda y: int4_values(y[0], y[1]))
     yield Workload("quantize_int8_rowwise", (x,), 3, INT8_ERROR, lambda y: y[0] * y[1])
     # No code can be written before all of the input has been read.
     yield Workload("quantize_int8_tensorwise", (x,), 5, INT8_ERROR, lambda y: y[0] * y[1], note=", two reads")

@@ -40,6 +40,10 @@ def by_columns(scales: Tensor) -> Tensor:
     return scales.T.float().repeat_interleave(GROUP, 1)
 
 
+def int4_values(packed: Tensor, scales: Tensor) -> Tensor:
+    return ((nibbles(packed) + 8) % 16 - 8) * by_columns(scales)
+
+
 def svdquant(setting: Setting) -> Iterator[Case]:
     """SVDQuant's 4-bit GEMM, with a branch of rank 32"""
     m, n, k = sizes(setting, 4608)
@@ -48,7 +52,7 @@ def svdquant(setting: Setting) -> Iterator[Case]:
     operands = act, random_bytes(setting, n, k // 2), ascales, setting.gaussian(k // GROUP, n), down, up
 
     def values(packed: Tensor, scales: Tensor, lora: Tensor) -> Tensor:
-        return torch.cat([((nibbles(packed) + 8) % 16 - 8) * by_columns(scales), lora], 1)
+        return torch.cat([int4_values(packed, scales), lora], 1)
 
     ours = partial(warploom.scaled_mm_svdquant_w4a4, *operands)
     peers: dict[str, Callable[[], Tensor]] = {"Comfy Kitchen": partial(kitchen, "scaled_mm_svdquant_w4a4", *operands)}

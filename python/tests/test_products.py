@@ -108,7 +108,7 @@ def test_a_residual_needs_its_scale():
 
 
 @needs_gpu
-@pytest.mark.parametrize("sizes", [(1, 3072, 12288), (300, 1000, 3072), (2000, 3072, 1088)])
+@pytest.mark.parametrize("sizes", [(1, 3072, 12288), (300, 1000, 3072), (2100, 3072, 1088)])
 def test_real_sizes(sizes):
     given = arguments("gemv_awq_w4a16", "cuda", *sizes)
     nibbles = torch.stack([given["qweight"] & 15, given["qweight"] >> 4 & 15], -1).view(sizes[1], -1, 64)
@@ -116,6 +116,10 @@ def test_real_sizes(sizes):
     assert_near(warploom.gemv_awq_w4a16(**given), product(given["x"], weight.flatten(1)), 4 * UNIT[torch.bfloat16])
     a, b = arguments("mm_int8", "cuda", *sizes).values()
     assert torch.equal(warploom.mm_int8(a, b).double(), product(a, b.T))
+    m, n, k = sizes
+    (a, a_scales), (b, b_scales) = pair = [warploom.quantize_mxfp8(gaussian("cuda", rows, k)) for rows in (m, n)]
+    want = product(*(warploom.dequantize_mxfp8(*operand) for operand in pair))
+    assert_near(warploom.scaled_mm_mxfp8(a, b, a_scales, b_scales), want, 2 * UNIT[torch.bfloat16])
 
 
 @needs_gpu

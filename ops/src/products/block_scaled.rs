@@ -4,7 +4,7 @@ use super::queue::{Queue, count_splits, with_floats};
 use super::{FLOATS, Product, check_per_column, check_shape, result_type, retyped};
 use crate::check::{self, ensure};
 use crate::floats::scalar_tensor;
-use crate::{Error, Output, Outputs, StockKernel};
+use crate::{Error, Linear, Output, Outputs, StockKernel, linear};
 use warploom_runtime::Element::{self, Bf16, E4m3, E8m0, F16, U8};
 use warploom_runtime::TensorView;
 
@@ -73,10 +73,20 @@ struct Format {
     block: usize,
     /// Holds every code times its scale.
     wide: Element,
+    /// From this many rows of `a` on, decoding `b` once beats doing so for every tile. Only for a format with no factors.
+    rows_to_widen_weights: Option<usize>,
 }
 
-const NVFP4: Format = Format { codes: &[U8], codes_in_a_byte: 2, scale: E4m3, block: 16, wide: F16 };
-const MXFP8: Format = Format { codes: &[E4m3, U8], codes_in_a_byte: 1, scale: E8m0, block: 32, wide: Bf16 };
+const NVFP4: Format =
+    Format { codes: &[U8], codes_in_a_byte: 2, scale: E4m3, block: 16, wide: F16, rows_to_widen_weights: None };
+const MXFP8: Format = Format {
+    codes: &[E4m3, U8],
+    codes_in_a_byte: 1,
+    scale: E8m0,
+    block: 32,
+    wide: Bf16,
+    rows_to_widen_weights: Some(2048),
+};
 
 impl Product for ScaledMmNvfp4<'_> {
     fn results(&self) -> Result<Outputs, Error> {
@@ -167,9 +177,24 @@ impl Format {
             let operands = [a.into(), a_scales.into(), b.into(), b_scales.into(), first.into(), second.into()];
             return queue.product(StockKernel::NativeScaledProduct, with_floats(&operands, &[call.bias]), sums, y);
         }
-        let x = queue.take(self.wide, &[m, k])?;
-        queue.launch(StockKernel::WidenScaled, &[a.into(), a_scales.into(), x.into()])?;
+        let x = self.widened(a, a_scales, k, queue)?;
+        let types_suit_linear = [Some(y), call.bias].iter().flatten().all(|view| view.element() == self.wide);
+        if self.rows_to_widen_weights.is_some_and(|least| m >= least) && types_suit_linear {
+            let weight = self.widened(b, b_scales, k, queue)?;
+            return queue.run(&Linear { bias: call.bias, ..linear(x, weight) }, &[y]);
+        }
         let operands = [x.into(), b.into(), b_scales.into(), first.into(), second.into()];
         queue.product(StockKernel::ScaledProduct, with_floats(&operands, &[call.bias]), sums, y)
+    }
+
+    fn widened(
+        &self,
+        codes: TensorView,
+        scales: TensorView,
+        k: usize,
+        queue: &mut Queue,
+    ) -> Result<TensorView<'static>, Error> {
+        let values = queue.take(self.wide, &[codes.shape()[0], k])?;
+        queue.launch(StockKernel::WidenScaled, &[codes.into(), scales.into(), values.into()]).map(|()| values)
     }
 }
