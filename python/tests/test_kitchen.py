@@ -138,6 +138,17 @@ def test_results_have_the_strides_that_it_promises(device, chosen):
     assert set(chosen) == {"warploom"}
 
 
+def test_a_compiled_caller_reaches_us(device, chosen):
+    def block(q, k, table, weight):
+        return kitchen.rms_rope_(q * 2, k * 2, table, weight)
+
+    given = arguments("rms_rope_", device)
+    results = torch.compile(block, fullgraph=True, backend="aot_eager")(*given)
+    assert chosen == ["warploom"]
+    for got, want in zip(results, block(*given), strict=True):
+        assert_same(got, want)
+
+
 def test_its_quantized_tensors_work_through_us(device, chosen):
     weight = gaussian(device, 48, 64)
     restored = kitchen.tensor.QuantizedTensor.from_float(weight, "TensorCoreNVFP4Layout").dequantize()

@@ -314,6 +314,26 @@ def test_a_round_trip_compiles_whole_for_any_size(device):
 
 
 @needs_gpu
+def test_a_graph_replays_on_new_values_and_scales():
+    x, g = gaussian("cuda", 77, 96), torch.ones((), device="cuda")
+    table = torch.randn(1, 1, 77, 48, 2, 2, device="cuda").mT
+
+    def block():
+        y = warploom.adaln(x, x[0], x[1].half())
+        warploom.apply_rope1_(y[None, None], table)
+        return *warploom.quantize_nvfp4(y, g), *warploom.quantize_int8_tensorwise(y)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = block()
+    x.normal_()
+    g.fill_(0.01)
+    graph.replay()
+    for got, want in zip(captured, block(), strict=True):
+        assert_same(got, want)
+
+
+@needs_gpu
 def test_more_than_2_to_the_32_elements():
     rows = gaussian("cuda", 128, 4096)
     x, one = rows.repeat(2**13 + 1, 1), torch.ones((), device="cuda")

@@ -210,3 +210,26 @@ fn norms_rope_and_int8_run_in_every_type() {
         }
     });
 }
+
+#[test]
+fn rows_may_lie_beyond_32_bit_offsets() {
+    on_each_device(|rig| {
+        let (near, scale) = (rig.random(F16, &[130, 32]), rig.tensor(F32, &[], |_| 0.5));
+        let (weight, table) = (rig.random(F16, &[32]), rig.random(F32, &[1, 1, 1, 16, 2, 2]));
+        let results = |x: View| {
+            let heads = x.broadcast(&[1, 1, 130, 32]).unwrap();
+            let outputs = [
+                run(rig, &quantize_per_tensor_fp8(x, scale)),
+                run(rig, &quantize_nvfp4(x, scale)),
+                run(rig, &quantize_mxfp8(x)),
+                run(rig, &quantize_int8_rowwise(x)),
+                run(rig, &quantize_int8_tensorwise(x)),
+                run(rig, &adaln(x, weight, weight)),
+                run(rig, &apply_rope1(heads, table)),
+                run(rig, &rms_rope_split_half1(heads, table, weight)),
+            ];
+            outputs.iter().flat_map(|own| values(rig, &own[0])).collect::<Vec<_>>()
+        };
+        assert_same(results(rig.far_apart([near], 1 << 24).0[0]), results(near));
+    });
+}
