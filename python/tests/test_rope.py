@@ -72,7 +72,7 @@ def test_shapes_and_types(device, name, shape, leading, dtypes):
     check(name, x, None, table, weights_of(device, shape[3], dtypes[2]))
 
 
-@pytest.mark.parametrize(("size", "rot_dim"), [(128, 96), (128, 2), (320, 144)])
+@pytest.mark.parametrize(("size", "rot_dim"), [(128, 96), (128, 2), (320, 144), (30, 20)])
 def test_packed_projections_keep_their_values(device, size, rot_dim):
     packed = gaussian(device, 1, 5, 3, 2, size)
     (q, k, v), before = packed.unbind(2), packed[:, :, 2].clone()

@@ -2,6 +2,7 @@
 
 use crate::floats::{FLOATS, by_type};
 use crate::{Launcher, StockKernel};
+use std::ops::Range;
 use warploom_runtime::{Error, TensorView, Value};
 
 /// Checked views that are not empty.
@@ -48,14 +49,15 @@ impl<'a> Turn<'a> {
         [batch, heads, positions, 3]
     }
 
-    /// The columns that turn, as `[B, halves, H, S, C]`, and any that follow.
+    /// The columns that turn and any that follow, each as `[B, halves, H, S, C]`.
     fn columns(&self, view: TensorView<'a>) -> Result<[Value<'a>; 2], Error> {
         let (&[batch, heads, positions, size], turning) = (view.shape(), self.table.shape()[3] / 2) else {
             unreachable!("the rank was checked")
         };
-        let halved =
-            view.slice(3, 0..turning)?.reshape(&[batch, heads, positions, self.halves(), turning / self.halves()])?;
-        let rest = (turning < size).then(|| view.slice(3, turning..size)).transpose()?;
-        Ok([halved.permute(&[0, 3, 1, 2, 4])?.into(), rest.into()])
+        let halved = |columns: Range<usize>| {
+            let shape = [batch, heads, positions, self.halves(), columns.len() / self.halves()];
+            view.slice(3, columns)?.reshape(&shape)?.permute(&[0, 3, 1, 2, 4])
+        };
+        Ok([halved(0..turning)?.into(), (turning < size).then(|| halved(turning..size)).transpose()?.into()])
     }
 }
