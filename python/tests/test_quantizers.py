@@ -115,13 +115,24 @@ def test_nvfp4(device, dtype):
         assert_same(warploom.dequantize_nvfp4(stored, g.to(device), scales.to(device), dtype), values.to(dtype))
 
 
-@pytest.mark.parametrize("g", [1e-42, 3e-38, 1e-3, 0.7, 1e33])
+@pytest.mark.parametrize("g", [1e-42, 3e-38, 2e-18, 1e-3, 0.7, 9e17, 1e33])
 def test_nvfp4_divides_exactly_beside_every_tie(device, g):
     g, midpoints = torch.tensor(g), (E2M1[1:] + E2M1[:-1]).float() / 2
     steps = g * torch.arange(8, 127, dtype=torch.uint8).view(E4M3).float()[:, None]
     ties = torch.cat([6 * steps, midpoints * steps], 1)
     x = torch.cat([ties, -ties.nextafter(ties * 0), ties, ties.nextafter(ties * 2)], 1)
     assert_same(warploom.quantize_nvfp4(x.to(device), g.to(device))[0], nvfp4(x, g)[0])
+
+
+@pytest.mark.parametrize("g", [2e-18, 0.0123, 9e17, 1e25])
+def test_nvfp4_scales_beside_every_tie_and_in_every_binade(device, g):
+    g, scales = torch.tensor(g), torch.arange(127, dtype=torch.uint8).view(E4M3).float()
+    ties = (scales[1:] + scales[:-1]) / 2 * g * 6
+    beside = (ties.view(torch.int32) + torch.arange(-2, 3, dtype=torch.int32)[:, None]).view(torch.float32)
+    largest = torch.cat([beside.flatten(), 1.3 * 2.0 ** torch.arange(-149, 127)]).view(-1, 6, 1)
+    x = (largest * torch.linspace(-1, 0.9, 16)).flatten(1)
+    for got, want in zip(warploom.quantize_nvfp4(x.to(device), g.to(device)), nvfp4(x, g), strict=False):
+        assert_same(got, want)
 
 
 def test_nvfp4_pads_and_swaps(device):
@@ -187,6 +198,14 @@ def test_int8(device, dtype, shape):
             assert_same(scale, want)
             assert_same(codes, int8(x, want))
             assert_same(warploom.dequantize_int8_simple(codes, scale), codes.cpu() * want)
+
+
+def test_int8_divides_bf16_fractions_by_each_other_exactly(device):
+    fractions = torch.arange(128, 256).bfloat16()
+    # The first column sets each row's scale to about one of them.
+    x = torch.cat([fractions[:, None] * 127, (fractions * 64).expand(128, -1)], 1)
+    codes, scales = warploom.quantize_int8_rowwise(x.to(device))
+    assert_same(codes, int8(x, scales.cpu()))
 
 
 @pytest.mark.parametrize("scale", [0.013, 1e-30, -2.0, 1e6])
