@@ -58,7 +58,8 @@ def quantizers(x: Tensor) -> Iterator[Workload]:
 
 def norms(x: Tensor, rows: Tensor) -> Iterator[Workload]:
     scale, shift = torch.randn(2, 1, x.shape[1], dtype=x.dtype, device=x.device)
-    for operator, norm in [("adaln", F.layer_norm), ("rms_adaln", F.rms_norm)]:
+    references: dict[str, Callable[..., Tensor]] = {"adaln": F.layer_norm, "rms_adaln": F.rms_norm}
+    for operator, norm in references.items():
         expected = norm(x[rows].double(), x.shape[1:], eps=1e-6) * (1 + scale.double()) + shift
         yield Workload(operator, (x, scale, shift), 4, BF16_ERROR, expected=expected)
 

@@ -57,7 +57,7 @@ def test_operators_need_no_compiler_and_no_recent_pytorch():
     assert script(source, PATH="", CUDA_VISIBLE_DEVICES="").startswith("False torch.Size([9, 48])")
 
 
-@pytest.mark.parametrize("page", ["python.md", "quantized-products.md", "attention.md"])
+@pytest.mark.parametrize("page", ["python.md", "quantizers.md", "quantized-products.md", "attention.md"])
 def test_the_guide_runs(tmp_path, page):
     guide = (ROOT / "docs" / page).read_text(encoding="utf-8")
     for name, text in re.findall(r"Save this as `(.*)`:\n\n```tile\n((?s:.*?))```", guide):
