@@ -78,6 +78,9 @@ pub fn cast(m: &Emitter, target: &Target, tile: Tile, to: Element) -> Held {
     if from.bits() == 4 && crate::tile::has_pairs(target, to) {
         return super::pairs::widen_nibbles(m, tile, to);
     }
+    if matches!(from, Element::I8 | Element::U8) && to == Element::F16 && crate::tile::has_pairs(target, to) {
+        return super::pairs::widen_bytes(m, tile);
+    }
     let wide: Vec<Value> = match from {
         Element::E2m1 if has_fp4 => e2m1_to_f16().flat_map(|word| m.widen_f16_pair(word)).collect(),
         Element::F32 => tile.held.to_vec(),

@@ -1,4 +1,4 @@
-//! Two 16-bit floats in a word: their arithmetic, and how the two nibbles of a byte become them.
+//! Two 16-bit floats in a word: their arithmetic, and how nibbles and bytes become them.
 
 use super::{Held, Tile};
 use crate::machine::Emitter;
@@ -47,6 +47,19 @@ pub fn widen_nibbles(m: &Emitter, tile: Tile, to: Element) -> Held {
         m.fma_pair(to, [tiny, pair_of(m, to, 2f64.powi(bias - 1)), pair_of(m, to, -0.0)])
     };
     bytes(m, tile).map(widen).collect()
+}
+
+/// A tile of i8 or u8 as words of f16. Each byte goes into the last places of 1024.
+pub fn widen_bytes(m: &Emitter, tile: Tile) -> Held {
+    const HIGH_BYTE_OF_1024: u32 = 0x64;
+    // Flipping the sign bit of an i8 adds 128 to it.
+    let (flips, anchor) = if tile.ty.element == Element::I8 { (0x8080_8080, 1152.0) } else { (0, 1024.0) };
+    let [one, undoing] = [1.0, -anchor].map(|number| pair_of(m, Element::F16, number));
+    let widen = |&word: &Value| {
+        let raised = [0x4140, 0x4342].map(|order| m.permute_bytes(m.xor(word, flips), m.int(HIGH_BYTE_OF_1024), order));
+        raised.map(|pair| m.fma_pair(Element::F16, [pair, one, undoing]))
+    };
+    tile.held.iter().flat_map(widen).take(tile.ty.layout().count().div_ceil(2)).collect()
 }
 
 /// Puts each integer into the last places of an anchor. `adjust` takes the word that undoes the anchor, and its number.

@@ -3,10 +3,10 @@
 use super::{Product, Source};
 use crate::layout::{LANE_BITS, LANES, Layout, Step, WARPS_PER_GROUP, radices};
 use crate::schedule::Refusal;
-use crate::tile::{Unit, scales_of, unit_of_dot};
+use crate::tile::{Unit, precedes_its_loop, scales_of, unit_of_dot};
 use std::collections::BTreeMap;
 use warploom_dsl::ir::{Inst, Op, Program};
-use warploom_dsl::ssa::{Kind, Value};
+use warploom_dsl::ssa::Value;
 use warploom_targets::{Atom, CopyEngine, MatrixUnit, Target};
 use warploom_types::Element;
 
@@ -34,11 +34,15 @@ pub fn choose(source: &Source, warps: u32) -> Result<Products, Refusal> {
             (a.element, b.element, a.shape[1], b.shape[0]) = (Element::U8, Element::U8, a.shape[1] / 2, b.shape[0] / 2);
         }
         let [(a_source, a_transposed), (_, b_transposed)] = [0, 1].map(|at| peel(program, &definitions, dot.args[at]));
-        let a_is_loaded = matches!(definitions[a_source.index()].and_then(Inst::op), Some(Op::Load(_) | Op::Gather(_)));
-        // Beside a producer, warps have registers to spare, and the scratch could cost the SM its second block.
-        let a_stays = feeds_warps_by_engine(source.target) && is_gathered_before_a_loop(program, a_source);
-        let a_in_registers = unit != Unit::Scalar
-            && (!a_is_loaded || a_stays || a_transposed && (a.element.bits() != 16 || unit == Unit::Warp));
+        let a_is_shared = match definitions[a_source.index()].and_then(Inst::op) {
+            // Beside a producer, warps have registers to spare, and the scratch could cost the SM its second block.
+            Some(Op::Gather(_)) => !(feeds_warps_by_engine(source.target) && precedes_its_loop(program, a_source)),
+            // From registers it would be copied to tensor memory in every step.
+            Some(Op::Cast) => unit == Unit::TensorMemory && !a_transposed && precedes_its_loop(program, a_source),
+            other => matches!(other, Some(Op::Load(_))),
+        };
+        let a_in_registers =
+            unit != Unit::Scalar && (!a_is_shared || a_transposed && (a.element.bits() != 16 || unit == Unit::Warp));
         // Tensor memory takes 64 rows at half the rate of 128, and not with block scales.
         let row_to_a_lane =
             unit == Unit::TensorMemory && (scales.is_some() || a.shape[0].is_multiple_of(LANES * warps));
@@ -52,15 +56,6 @@ pub fn choose(source: &Source, warps: u32) -> Result<Products, Refusal> {
 /// Whether a producer does the copies for warps that multiply from their registers.
 pub(super) fn feeds_warps_by_engine(target: &Target) -> bool {
     target.copy_engine == CopyEngine::Tensor && target.matrix_unit == MatrixUnit::Warp
-}
-
-fn is_gathered_before_a_loop(program: &Program, tile: Value) -> bool {
-    let (mut is_gathered, mut found) = (false, false);
-    program.body.walk(&mut |inst| {
-        is_gathered |= matches!(inst.op(), Some(Op::Gather(_))) && inst.results == [tile];
-        found |= is_gathered && matches!(inst.kind, Kind::For(_)) && inst.uses().contains(&tile);
-    });
-    found
 }
 
 /// The tile under an operand's transpose and its bitcast of bytes, which are only other ways of reading; and whether

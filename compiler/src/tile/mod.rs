@@ -12,6 +12,7 @@ mod widen;
 pub use facts::Facts;
 pub use pairs::has_pairs;
 use warploom_dsl::ir::{Block, Builder, Inst, Kernel, Op, Program};
+use warploom_dsl::ssa::{Kind, Value};
 use warploom_targets::Target;
 use warploom_types::{Access, ParamId, ParamKind, Signature, SizeExpr};
 pub use widen::{Unit, scales_of, unit_of_dot};
@@ -53,6 +54,16 @@ fn rewrite(program: &Program, replace: &mut impl FnMut(&mut Builder, &Inst) -> b
     let mut builder = Builder::new(program.types.clone());
     fill(&mut builder, &program.body, replace);
     builder.finish()
+}
+
+/// Whether a loop uses this tile, which was made before it.
+pub fn precedes_its_loop(program: &Program, tile: Value) -> bool {
+    let (mut is_made, mut found) = (false, false);
+    program.body.walk(&mut |inst| {
+        found |= is_made && matches!(inst.kind, Kind::For(_)) && inst.uses().contains(&tile);
+        is_made |= inst.results.contains(&tile);
+    });
+    found
 }
 
 /// The tensor that an operation reads or writes.

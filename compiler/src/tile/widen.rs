@@ -1,5 +1,6 @@
 //! Fits each dot to the unit that will run it, by exact casts and transposes.
 
+use rustc_hash::FxHashMap;
 use warploom_dsl::ir::{BinaryOp, Builder, Inst, Op, Program, Type};
 use warploom_dsl::ssa::{Kind, Value};
 use warploom_targets::{MatrixUnit, Scales, Target};
@@ -54,8 +55,14 @@ pub fn unit_of_dot(target: &Target, program: &Program, dot: &Inst) -> Unit {
 }
 
 pub fn dots(program: &Program, target: &Target) -> Program {
-    let definitions = program.definitions();
+    let (definitions, early) = (program.definitions(), widened_early(program, target));
+    let mut widened = FxHashMap::default();
     super::rewrite(program, &mut |builder, inst| {
+        if let Some(&tile) = inst.results.first().filter(|tile| early.contains(tile)) {
+            builder.push(inst.clone());
+            widened.insert(tile, cast(builder, tile, Element::F16));
+            return true;
+        }
         if inst.op() != Some(&Op::Dot) {
             return false;
         }
@@ -68,7 +75,8 @@ pub fn dots(program: &Program, target: &Target) -> Program {
             (a.element, b.element) = (Element::F16, Element::F16);
         }
         let mut args = inst.args.clone();
-        args[0] = fit(builder, &definitions, args[0], a.element);
+        let ready = widened.get(&args[0]).copied().filter(|_| as_floats);
+        args[0] = ready.unwrap_or_else(|| fit(builder, &definitions, args[0], a.element));
         // Matrix units read b with n contiguous only if it has 16 bits and whole swizzle panels.
         let reads_rows = b.element.bits() == 16 && b.shape[1].is_multiple_of(16) || b.element.bits() == 32;
         args[1] = match under_transpose(&definitions, args[1]) {
@@ -86,6 +94,21 @@ pub fn dots(program: &Program, target: &Target) -> Program {
         }
         true
     })
+}
+
+/// The loads that a loop would widen again in every step, to be `a`.
+fn widened_early(program: &Program, target: &Target) -> Vec<Value> {
+    let (definitions, mut loads) = (program.definitions(), Vec::new());
+    program.body.walk(&mut |inst| {
+        if let (Some(Op::Dot), &[a, b, ..]) = (inst.op(), &inst.args[..])
+            && is_faster_as_floats(target, program.type_of(a), program.type_of(b))
+            && matches!(definitions[a.index()].and_then(Inst::op), Some(Op::Load(_)))
+            && super::precedes_its_loop(program, a)
+        {
+            loads.push(a);
+        }
+    });
+    loads
 }
 
 /// Whether these are bytes that only `mma.sync` would take, beside a far faster unit for floats.
