@@ -13,7 +13,7 @@ pub use ranges::ModulationRange;
 use crate::operator::check_outputs;
 use crate::parts::check_apart;
 use crate::scratch::Scratch;
-use crate::{Attention, Error, Launcher, Operator, Output, Outputs, Precision, attention};
+use crate::{Attention, Error, Launcher, Operator, Operators, Output, Outputs, Precision, attention};
 use warploom_runtime::Element::{E4m3, F16, U8};
 use warploom_runtime::TensorView;
 
@@ -75,6 +75,25 @@ impl<'a> FluxSingleBlock<'a> {
         Ok((stages, scratch.take(U8, &[most])?))
     }
 
+    /// Checks the call, and visits its stages in turn with their outputs.
+    fn each_stage(
+        &self,
+        outputs: &[TensorView],
+        mut visit: impl FnMut(&dyn Operator, &[TensorView]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let last = [&self.linear2.tensors("linear2")[..], &[("attn_mask", self.attn_mask)]].concat();
+        let mut scratch = checked_scratch(&self.outputs()?, outputs, &[self.prepare.inputs(), last].concat())?;
+        let (mut stages, shared) = self.stages(&mut scratch)?;
+        stages[2].1.push(outputs[0]);
+        for (operator, mut views) in stages {
+            if let Some(scratch) = operator.outputs()?.pop().filter(Output::is_scratch) {
+                views.push(shared.slice(0, 0..scratch.shape[0])?);
+            }
+            visit(&*operator, &views)?;
+        }
+        Ok(())
+    }
+
     fn mask(&self) -> Result<Option<TensorView<'a>>, Error> {
         let with_heads = |mask: TensorView<'a>| match *mask.shape() {
             [batch, queries, keys] => mask.reshape(&[batch, 1, queries, keys]),
@@ -91,17 +110,11 @@ impl Operator for FluxSingleBlock<'_> {
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-        let last = [&self.linear2.tensors("linear2")[..], &[("attn_mask", self.attn_mask)]].concat();
-        let mut scratch = checked_scratch(&self.outputs()?, outputs, &[self.prepare.inputs(), last].concat())?;
-        let (mut stages, shared) = self.stages(&mut scratch)?;
-        stages[2].1.push(outputs[0]);
-        for (operator, mut views) in stages {
-            if let Some(scratch) = operator.outputs()?.pop().filter(Output::is_scratch) {
-                views.push(shared.slice(0, 0..scratch.shape[0])?);
-            }
-            operator.launches(&views, launch)?;
-        }
-        Ok(())
+        self.each_stage(outputs, |stage, views| stage.launches(views, launch))
+    }
+
+    fn launches_on(&self, operators: &Operators, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
+        self.each_stage(outputs, |stage, views| stage.launches_on(operators, views, launch))
     }
 }
 
