@@ -83,3 +83,20 @@ fn four_bit_floats_are_converted_in_hardware() {
         assert!(["satfinite.e2m1x2.f32", "f16x2.e2m1x2", "ue8m0x2.f32"].iter().all(|cast| ptx.contains(cast)));
     }
 }
+
+#[test]
+fn bytes_that_a_loop_multiplies_are_widened_once() {
+    let source = "
+        kernel product<T: i8 | u8>(a: T[M, 128], b: i8[N, 128], out c: i32[M, N]) {
+            grid m in tiles(M, 64) {
+                let rows = a[m, ..];
+                for n in tiles(N, 64) { c[m, n] = dot(rows, b[n, ..].t()); }
+            }
+        }";
+    for settings in ["T=i8 M=70 N=150", "T=u8 M=70 N=150"] {
+        let case = Case { source, kernel: "product", targets: "sm103", settings, ..Case::default() };
+        case.check();
+        let ptx = ptx(&compile(&case.module(), &case.options()).unwrap(), "sm103");
+        assert!(ptx.contains("fma.rn.f16x2") && !ptx.contains("tcgen05.st"));
+    }
+}
