@@ -73,7 +73,11 @@ pub fn convert(decoder: &mut Decoder) -> Decoded {
     };
     let is_plain = finish == Finish::PLAIN && whole.is_none();
     match (to.format(), from.format()) {
-        (Some(Format::F32), Some(Format::F16 | Format::Bf16)) if is_plain && (to.bits, from.bits) == (32, 16) => {
+        // A GPU shifts, so that a NaN keeps its bits.
+        (Some(Format::F32), Some(Format::Bf16)) if is_plain && (to.bits, from.bits) == (32, 16) => {
+            wordwise(decoder, |[code]| code << 16)
+        }
+        (Some(Format::F32), Some(Format::F16)) if is_plain && (to.bits, from.bits) == (32, 16) => {
             let values = from.values();
             wordwise(decoder, move |[code]| canonical(values[usize::from(code as u16)]))
         }

@@ -219,11 +219,11 @@ fn store(context: &mut Context, lane: usize, rows: Rows, start: u32) -> Result<(
     for (row, span) in rows.spans.into_iter().enumerate() {
         // What falls outside the tensor is dropped, so it need not be initialised.
         let Some(Span { address, bytes }) = span else { continue };
-        context.global(1 << lane)?.check(address, bytes.len())?;
-        let (shared, knowledge) = context.shared(context.warp.rank);
+        // A GPU stores whole pieces, even past the end of a row.
         let inside = &pieces[row * row_pieces..][..bytes.len().div_ceil(16)];
-        let mut data = shared.read_pieces(inside, stamp, knowledge)?.copied().collect::<Vec<_>>().into_flattened();
-        data.truncate(bytes.len());
+        context.global(1 << lane)?.check(address, 16 * inside.len())?;
+        let (shared, knowledge) = context.shared(context.warp.rank);
+        let data = shared.read_pieces(inside, stamp, knowledge)?.copied().collect::<Vec<_>>().into_flattened();
         context.warp.pending_rows.push(PendingRow { lane, group, address, data });
     }
     Ok(())

@@ -21,7 +21,7 @@ pub struct Gpu {
 pub struct Shape {
     pub grid: [u32; 3],
     pub block: [u32; 3],
-    /// None leaves it to the kernel's directives.
+    /// What the caller expects, if anything. The kernel's directives decide.
     pub cluster: Option<[u32; 3]>,
     pub dynamic_shared_bytes: u32,
     /// Whether it may start before the launch before it has ended.
@@ -65,7 +65,7 @@ impl<'a> Launch<'a> {
 
     /// The blocks of a cluster, along each axis.
     pub fn cluster(&self) -> [u32; 3] {
-        self.shape.cluster.or(self.kernel.bounds.required_cluster).unwrap_or([1; 3])
+        self.kernel.bounds.required_cluster.unwrap_or([1; 3])
     }
 
     /// The clusters of the grid, along each axis.
@@ -84,11 +84,10 @@ impl<'a> Launch<'a> {
         if let Some(required) = bounds.required_threads {
             ensure!(block == required, "a block of {block:?} threads differs from .reqntid {required:?}");
         }
-        if let Some(required) = bounds.required_cluster {
-            ensure!(cluster == required, "a cluster of {cluster:?} differs from .reqnctapercluster {required:?}");
+        if let Some(expected) = self.shape.cluster {
+            ensure!(expected == cluster, "a cluster of {expected:?} needs a .reqnctapercluster of that size");
         }
-        let has_cluster = self.shape.cluster.or(bounds.required_cluster).is_some();
-        ensure!(has_cluster || !bounds.explicit_cluster, ".explicitcluster needs a cluster size");
+        ensure!(bounds.required_cluster.is_some() || !bounds.explicit_cluster, ".explicitcluster needs a cluster size");
         let most = if self.gpu.capability >= 90 { 8 } else { 1 };
         ensure!((1..=most).contains(&volume(cluster)), "a cluster of {cluster:?} is not of 1 to {most} blocks");
         ensure!(

@@ -1,6 +1,6 @@
 //! A pipeline across a cluster: one lane of each block loads half of every tile for both.
 
-use crate::harness::{Map, Test, test};
+use crate::harness::{Map, PAIRED, Test, test};
 
 /// Two stages of 256 bytes, with their "full" barriers at 1024 and their "empty" ones at 1040.
 fn pipeline() -> Test {
@@ -28,8 +28,7 @@ fn pipeline() -> Test {
     END:
         st.global.b32 [%mine], %r10; barrier.cluster.arrive; barrier.cluster.wait;";
     let map = Map { over_output: false, sizes: vec![1024], byte_strides: vec![], tile: vec![32], swizzle_bytes: 0 };
-    let directives = ".explicitcluster .reqnctapercluster 2, 1, 1";
-    Test { threads: 96, blocks: 4, cluster: 2, directives, output_words: 384, map: Some(map), ..test(body) }
+    Test { threads: 96, blocks: 4, cluster: 2, directives: PAIRED, output_words: 384, map: Some(map), ..test(body) }
 }
 
 #[test]
@@ -67,5 +66,6 @@ fn a_peers_barriers_are_ready_only_after_a_cluster_barrier() {
 fn special_registers_place_a_block_in_its_cluster() {
     let body = "mov.u32 %r1, %nclusterid.x; mov.u32 %r2, %clusterid.x; mov.u32 %r3, %cluster_ctarank;
         mad.lo.u32 %r1, %r1, 10, %r2; mad.lo.u32 %r1, %r1, 10, %r3; st.global.b32 [%mine], %r1;";
-    assert_eq!(Test { threads: 1, blocks: 6, cluster: 2, ..test(body) }.output()[..6], [300, 301, 310, 311, 320, 321]);
+    let kernel = Test { threads: 1, blocks: 6, cluster: 2, directives: PAIRED, ..test(body) };
+    assert_eq!(kernel.output()[..6], [300, 301, 310, 311, 320, 321]);
 }

@@ -96,7 +96,8 @@ fn a_store_drops_what_is_outside_and_needs_its_fence_and_wait() {
         st.shared.b32 [%r2], 99;";
     let kernel = Test { threads: 64, map: Some(Map { over_output: true, ..matrix(6, 3, [8, 8], 0) }), ..test(body) };
     let written: Vec<_> = kernel.output().into_iter().enumerate().filter(|(_, word)| *word != UNWRITTEN).collect();
-    assert_eq!(written, [(36, 0), (37, 1), (68, 8), (69, 9)]);
+    // A row ends two words into its last 16 bytes, which are stored whole.
+    assert_eq!(written, [(36, 0), (37, 1), (38, 2), (39, 3), (68, 8), (69, 9), (70, 10), (71, 11)]);
     kernel.without("fence.proxy.async.shared::cta;").fails_with("no fence.proxy.async");
     kernel.with("{4, 1}", "{4, -1}").fails_with("negative coordinates");
     let unwaited = kernel.without("@%first cp.async.bulk.commit_group;");

@@ -1,6 +1,6 @@
 //! Bad accesses, bad launches and bad text.
 
-use crate::harness::{Test, simulator, test};
+use crate::harness::{PAIRED, Test, simulator, test};
 use warploom_runtime::device::Device;
 
 #[test]
@@ -52,9 +52,11 @@ fn launches_keep_to_their_budgets() {
     Test { shared_bytes: 232_449, ..test("") }.fails_with("a block has 232448");
     Test { threads: 1025, ..test("") }.fails_with("cannot have [1025, 1, 1] threads");
     Test { threads: 64, directives: ".maxntid 32", ..test("") }.fails_with("exceeds .maxntid");
-    Test { blocks: 3, cluster: 2, ..test("") }.fails_with("do not divide the grid");
-    Test { directives: ".explicitcluster .reqnctapercluster 2, 1, 1", ..test("") }.fails_with(".reqnctapercluster");
-    Test { target: "sm80", blocks: 2, cluster: 2, ..test("") }.fails_with("not of 1 to 1 blocks");
+    let pair = Test { blocks: 2, cluster: 2, directives: PAIRED, ..test("") };
+    Test { blocks: 3, ..pair.clone() }.fails_with("do not divide the grid");
+    Test { cluster: 1, ..pair.clone() }.fails_with(".reqnctapercluster");
+    Test { directives: "", ..pair.clone() }.fails_with(".reqnctapercluster");
+    Test { target: "sm80", ..pair }.fails_with("not of 1 to 1 blocks");
     let error = test("").launch(&simulator("sm100"), vec![]).unwrap_err().to_string();
     assert!(error.contains("takes 3 parameters, not 0"), "{error}");
 }

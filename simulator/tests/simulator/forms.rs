@@ -2,7 +2,6 @@
 
 use crate::harness::{GPU, Test, registers, simulator, test};
 use crate::matrices::STAGE;
-use std::process::Command;
 use warploom_runtime::device::Device;
 
 /// These read `%r1` to `%r4`, and the same bits as `%h1`, `%h2`, `%d1` and `%d2`. The ISA fixes their results.
@@ -12,18 +11,14 @@ const OTHERS: &str = include_str!("other_forms.txt");
 
 #[test]
 fn a_target_has_the_instructions_that_ptxas_takes_for_it() {
-    let (folder, forms) = (tempfile::tempdir().unwrap(), EXACT.lines().chain(OTHERS.lines()).collect::<Vec<_>>());
-    let (source, mut disagreements) = (folder.path().join("forms.ptx"), Vec::new());
+    let (forms, mut disagreements) = (EXACT.lines().chain(OTHERS.lines()).collect::<Vec<_>>(), Vec::new());
     for target in warploom_targets::all() {
-        let kernel = |body: &str| Test { target: &target.name, ..test(body) }.ptx();
-        let text = kernel(&forms.join("\n"));
-        std::fs::write(&source, &text).unwrap();
-        let assembled =
-            Command::new("ptxas").args(["-arch", &target.ptx_name()]).arg(&source).current_dir(&folder).output();
-        let log = String::from_utf8(assembled.expect("ptxas is on PATH").stderr).unwrap();
+        let kernel = |body: &str| Test { target: &target.name, ..test(body) };
+        let all = kernel(&forms.join("\n"));
+        let (text, log) = (all.ptx(), all.assembly_log());
         for (line, form) in (1 + text.lines().position(|line| line.ends_with(forms[0])).unwrap()..).zip(&forms) {
             let is_refused = log.contains(&format!("line {line}; error"));
-            if simulator(&target.name).load(&kernel(form), "main").is_err() != is_refused {
+            if simulator(&target.name).load(&kernel(form).ptx(), "main").is_err() != is_refused {
                 disagreements.push(format!(
                     "{}: ptxas {} {form}",
                     target.name,

@@ -1,5 +1,6 @@
 //! Wraps a few lines of PTX in an entry, and runs it through the runtime's interface.
 
+use std::process::Command;
 use std::sync::LazyLock;
 use warploom_runtime::Cuda;
 use warploom_runtime::device::{BlockShape, Device, Launch, Parameter, Stream, TensorMapRequest};
@@ -32,6 +33,8 @@ pub struct Map {
     pub swizzle_bytes: u32,
 }
 
+/// The directives of a cluster of two blocks.
+pub const PAIRED: &str = ".explicitcluster .reqnctapercluster 2, 1, 1";
 pub const UNWRITTEN: u32 = u32::MAX;
 
 pub fn test(body: impl Into<String>) -> Test {
@@ -123,9 +126,20 @@ impl Test {
         gpu.description().check_loads(&target.architecture()).is_ok().then(|| [run(gpu), run(&Simulator::new(own))])
     }
 
-    /// The output, which must be the same for several seeds, and on a GPU.
+    /// What ptxas has to say about it.
+    pub fn assembly_log(&self) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("test.ptx"), self.ptx()).unwrap();
+        let architecture = warploom_targets::by_name(self.target).unwrap().ptx_name();
+        let run = Command::new("ptxas").args(["-O0", "-arch", &architecture, "test.ptx"]).current_dir(&folder).output();
+        String::from_utf8(run.expect("ptxas is on PATH").stderr).unwrap()
+    }
+
+    /// The output, which must be the same for several seeds, and on a GPU. ptxas must take the kernel too.
     #[track_caller]
     pub fn output(&self) -> Vec<u32> {
+        let log = self.assembly_log();
+        assert!(!log.contains("ptxas fatal"), "{log}{}", self.body);
         let simulated = self.simulated_output();
         if let Some([real, modelled]) = self.on_gpu() {
             assert_eq!(real, modelled, "the GPU, then its simulator, on: {}", self.body);

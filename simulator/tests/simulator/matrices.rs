@@ -120,7 +120,7 @@ fn wgmma_needs_its_fences_and_a_sound_descriptor() {
 #[test]
 fn fp8_sums_are_short_in_wgmma_and_in_the_mma_of_sm89_alone() {
     // 32 products of 1 by 1 are added to 2^13, which keeps each of them, and to 2^14, which keeps none.
-    let setup = "mov.b32 %r1, 0x38383838; mov.b32 %r4, 8192.0; mov.b32 %r5, 16384.0; mov.b32 %r6, 0; mov.b32 %r7, 0;";
+    let setup = "mov.b32 %r1, 0x38383838; mov.f32 %r4, 8192.0; mov.f32 %r5, 16384.0; mov.b32 %r6, 0; mov.b32 %r7, 0;";
     let run = |target, product: &str| {
         let stage = if target == "sm90" { STAGE } else { "" };
         let body = format!("{stage} {setup} {product} st.global.v2.b32 [%out], {{%r4, %r5}};");

@@ -36,8 +36,8 @@ fn integer_arithmetic() {
         ("div.u16 %h1, -7, 2", 0x7ffc),
         ("min.s32 %r1, -1, 1", 0xffff_ffff),
         ("min.u32 %r1, -1, 1", 1),
-        ("add.s16x2 %r1, 0x0001ffff, 0x00010002", 0x2_0001),
-        ("max.s16x2 %r1, 0x0001ffff, 0xffff0002", 0x1_0002),
+        ("mov.b32 %r2, 0x0001ffff; mov.b32 %r3, 0x00010002; add.s16x2 %r1, %r2, %r3", 0x2_0001),
+        ("mov.b32 %r2, 0x0001ffff; mov.b32 %r3, 0xffff0002; max.s16x2 %r1, %r2, %r3", 0x1_0002),
         ("abs.s16 %h1, -5", 5),
         ("dp4a.s32.u32 %r1, 0xff020304, 0xff010101, 1000", 754),
     ]);
@@ -99,7 +99,7 @@ fn float_arithmetic() {
         ("ex2.approx.ftz.f32 %r1, -130.0", 0),
         ("ex2.approx.f32 %r1, -130.0", 0x8_0000),
         ("rsqrt.approx.f32 %r1, 4.0", 0x3f00_0000),
-        ("fma.rn.f16x2 %r1, 0x40003c00, 0x42004200, 0x3c003c00", 0x4700_4400),
+        ("mov.b32 %r2, 0x40003c00; mov.b32 %r3, 0x42004200; fma.rn.f16x2 %r1, %r2, %r3, %r2", 0x4800_4400),
     ]);
 }
 
@@ -122,7 +122,8 @@ fn conversions() {
         ("cvt.rn.relu.bf16x2.f32 %r1, -1.0, 2.0", 0x4000),
         ("cvt.rz.f16.f32 %h1, 100000.0", 0x7bff),
         ("cvt.rn.satfinite.e4m3x2.f32 %h1, 1000.0, 0fff800000", 0x7efe),
-        ("cvt.rn.f16x2.e5m2x2 %r1, 0x7c3c", 0x7c00_3c00),
+        ("mov.b16 %h2, 0x7c3c; cvt.rn.f16x2.e5m2x2 %r1, %h2", 0x7c00_3c00),
+        ("mov.b16 %h2, 0xffc1; cvt.f32.bf16 %r1, %h2", 0xffc1_0000),
         ("cvt.pack.sat.s8.s32.b32 %r1, 200, -3, 0x1234", 0x1234_7ffd),
     ]);
 }
