@@ -4,6 +4,7 @@
 //! failure after shrinking it.
 
 mod control;
+mod found;
 mod launch;
 mod memory;
 mod operations;

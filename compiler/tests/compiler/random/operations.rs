@@ -66,11 +66,17 @@ impl Writer {
     /// Nibbles to 16-bit floats, as 4-bit weights are.
     fn decode(&mut self, x: Value) -> Value {
         let (codes, element) = (x.cast(self.pick(&[I4, U4, E2m1])).cast(F32), self.pick(&[F16, Bf16]));
-        let [scale, zero] = [(); 2].map(|()| self.broadcast_partner(&codes.shape, element).cast(F32).text);
+        let [scale, zero] = [(); 2].map(|()| self.broadcast_partner(&codes.shape, element));
         let text = match self.random.u8(..3) {
-            0 => format!("fma({}, {scale}, {zero})", codes.text),
-            1 => format!("(({} - {}.0) * {scale})", codes.text, self.pick(&[8, 64, 300])),
-            _ => format!("({} * {scale})", codes.text),
+            // This `fma` may skip its rounding to f32, so it is given sums that need none.
+            0 => format!(
+                "fma({}, {}, {})",
+                codes.text,
+                scale.tame(255, element).cast(F32).text,
+                zero.tame(255, element).cast(F32).text
+            ),
+            1 => format!("(({} - {}.0) * {})", codes.text, self.pick(&[8, 64, 300]), scale.cast(F32).text),
+            _ => format!("({} * {})", codes.text, scale.cast(F32).text),
         };
         codes.with(text, None).cast(element)
     }
