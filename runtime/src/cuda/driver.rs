@@ -22,7 +22,27 @@ pub(super) fn check(operation: &'static str, status: sys::CUresult) -> Result<()
 fn describe(error: DriverError) -> String {
     // A newer driver has codes that the bindings cannot name, so the driver is asked.
     let text = error.error_string().map_or("unknown error".into(), CStr::to_string_lossy);
-    format!("{text} (CUDA error {})", error.0 as u32)
+    format!("{text} (CUDA error {}){}", error.0 as u32, advice(error.0))
+}
+
+/// For errors whose cause lies outside the call that reports them.
+fn advice(status: sys::CUresult) -> &'static str {
+    use sys::CUresult::*;
+    match status {
+        CUDA_ERROR_STUB_LIBRARY => {
+            "; the toolkit's stub was loaded in place of the driver: take it off the library path"
+        }
+        CUDA_ERROR_JIT_COMPILER_NOT_FOUND | CUDA_ERROR_JIT_COMPILATION_DISABLED => {
+            "; the driver needs its PTX compiler, libnvidia-ptxjitcompiler, and CUDA_DISABLE_PTX_JIT unset"
+        }
+        CUDA_ERROR_ILLEGAL_ADDRESS
+        | CUDA_ERROR_LAUNCH_TIMEOUT
+        | CUDA_ERROR_ASSERT
+        | CUDA_ERROR_ILLEGAL_INSTRUCTION
+        | CUDA_ERROR_MISALIGNED_ADDRESS
+        | CUDA_ERROR_LAUNCH_FAILED => "; an earlier kernel of this process failed, and it must be restarted",
+        _ => "",
+    }
 }
 
 /// Starts the driver once, and gives the newest PTX version that it takes, times ten.
@@ -30,12 +50,13 @@ pub(super) fn start() -> Result<u32, DeviceError> {
     static STARTED: OnceLock<Result<u32, DeviceError>> = OnceLock::new();
     let unavailable =
         |cause: &dyn std::fmt::Display| DeviceError::Unavailable(format!("CUDA is not available: {cause}"));
-    // SAFETY: the library is NVIDIA's, nothing is called unless it loads, and only the two oldest functions are
+    // SAFETY: the library is NVIDIA's, nothing is called unless it loads, and only its oldest functions are
     // called before its version is known.
     let started = STARTED.get_or_init(|| unsafe {
         if !sys::is_culib_present() {
             return Err(unavailable(&"no NVIDIA driver is installed"));
         }
+        call!(cuInit(0)).map_err(|error| unavailable(&error))?;
         let mut version = 0;
         call!(cuDriverGetVersion(&mut version)).map_err(|error| unavailable(&error))?;
         let (major, minor) = (version as u32 / 1000, version as u32 % 1000 / 10);
@@ -44,7 +65,6 @@ pub(super) fn start() -> Result<u32, DeviceError> {
                 "the driver is for CUDA {major}.{minor}; update it to 12.0 (r525) or later"
             )));
         }
-        call!(cuInit(0)).map_err(|error| unavailable(&error))?;
         Ok(newest_ptx(major, minor))
     });
     started.clone()

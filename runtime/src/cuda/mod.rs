@@ -86,8 +86,8 @@ impl Device for Cuda {
 
     fn free(&self, address: u64) -> Result<(), DeviceError> {
         let _current = self.context.enter()?;
-        // The driver does not promise that freeing waits.
-        unsafe { call!(cuCtxSynchronize()).and(call!(cuMemFree_v2(address))) }
+        // The driver does not promise that freeing waits. If the wait is refused, the memory may still be in use.
+        unsafe { call!(cuCtxSynchronize()).and_then(|()| call!(cuMemFree_v2(address))) }
     }
 
     fn upload(&self, to: u64, bytes: &[u8], stream: Stream) -> Result<(), DeviceError> {
@@ -166,7 +166,9 @@ impl Drop for Cuda {
         if let (false, Ok(_current)) = (modules.is_empty(), self.context.enter()) {
             // SAFETY: the modules were loaded in this context, and their kernels have finished.
             unsafe {
-                let _ = sys::cuCtxSynchronize();
+                if call!(cuCtxSynchronize()).is_err() {
+                    return;
+                }
                 modules
                     .values()
                     .filter_map(|slot| *lock(slot))

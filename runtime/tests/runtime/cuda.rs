@@ -62,6 +62,19 @@ fn a_failed_load_carries_the_log() {
 }
 
 #[test]
+fn nothing_is_released_after_a_wait_that_failed() {
+    let log = under_mock("nothing_is_released_after_a_wait_that_failed", 12_000, || {
+        let device = Cuda::open(0).unwrap();
+        let [first, second] = [1, 2].map(|bytes| device.allocate(bytes).unwrap());
+        device.load("text", "main").unwrap();
+        device.free(first).unwrap();
+        device.fill(0, 0, 1, Stream::DEFAULT).unwrap();
+        assert_refused(device.free(second), "(CUDA error 700); an earlier kernel of this process failed");
+    });
+    log.inspect(|log| assert_eq!(log[2..], ["synchronize", "free", "release 0"]));
+}
+
+#[test]
 #[allow(unsafe_code)]
 fn a_launch_uses_its_own_context_and_restores_the_callers() {
     let log = under_mock("a_launch_uses_its_own_context_and_restores_the_callers", 12_000, || {

@@ -6,17 +6,24 @@
 use std::{
     cell::{Cell, RefCell},
     ffi::{CStr, c_char},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+const NOT_INITIALIZED: u32 = 3;
 const INVALID_IMAGE: u32 = 200;
 const INVALID_CONTEXT: u32 = 201;
 const INVALID_PTX: u32 = 218;
+const ILLEGAL_ADDRESS: u32 = 700;
 const CAPTURE_UNSUPPORTED: u32 = 900;
+
+static STARTED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// The primary context of GPU `n` is `100 + n`.
     static CONTEXTS: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
     static NEXT_ADDRESS: Cell<u64> = const { Cell::new(1 << 40) };
+    /// Set by a fill of address 0.
+    static FAULTED: Cell<bool> = const { Cell::new(false) };
     /// The clock: each launch takes 2.5 ms.
     static LAUNCHES: Cell<u32> = const { Cell::new(0) };
 }
@@ -57,8 +64,13 @@ macro_rules! driver {
 }
 
 driver! { false:
-    fn cuDriverGetVersion(version: &mut i32) { *version = std::env::var("MOCK_CUDA_VERSION").unwrap().parse().unwrap() }
-    fn cuInit(_: u32) {}
+    fn cuInit(_: u32) { STARTED.store(true, Relaxed) }
+    fn cuDriverGetVersion(version: &mut i32) {
+        if !STARTED.load(Relaxed) {
+            return NOT_INITIALIZED;
+        }
+        *version = std::env::var("MOCK_CUDA_VERSION").unwrap().parse().unwrap()
+    }
     fn cuGetErrorString(_: u32, text: &mut *const c_char) { *text = c"mock error".as_ptr() }
     fn cuDeviceGetCount(count: &mut i32) { *count = 2 }
     fn cuDeviceGet(gpu: &mut i32, ordinal: i32) { *gpu = ordinal }
@@ -80,7 +92,12 @@ driver! { false:
 driver! { true:
     fn cuCtxPopCurrent_v2(context: &mut usize) { *context = CONTEXTS.with_borrow_mut(Vec::pop).unwrap() }
     fn cuCtxGetDevice(gpu: &mut i32) { *gpu = current() as i32 - 100 }
-    fn cuCtxSynchronize() { log!("synchronize") }
+    fn cuCtxSynchronize() {
+        if FAULTED.get() {
+            return ILLEGAL_ADDRESS;
+        }
+        log!("synchronize")
+    }
     fn cuModuleLoadDataEx(module: &mut usize, ptx: *const c_char, _: u32, options: &[u32; 2], values: &[*mut u8; 2]) {
         let ptx = unsafe { CStr::from_ptr(ptx) };
         if ptx == c"nonsense" && *options == [5, 6] {
@@ -122,10 +139,10 @@ driver! { true:
     fn cuMemAlloc_v2(address: &mut u64, bytes: u64) {
         *address = NEXT_ADDRESS.replace(NEXT_ADDRESS.get() + bytes.next_multiple_of(256))
     }
-    fn cuMemFree_v2(_: u64) {}
+    fn cuMemFree_v2(_: u64) { log!("free") }
     fn cuMemcpyHtoDAsync_v2(_: u64, _: *const u8, _: usize, _: usize) {}
     fn cuMemcpyDtoHAsync_v2(_: *mut u8, _: u64, _: usize, _: usize) {}
-    fn cuMemsetD8Async(_: u64, _: u8, _: usize, _: usize) {}
+    fn cuMemsetD8Async(to: u64, _: u8, _: usize, _: usize) { FAULTED.set(FAULTED.get() || to == 0) }
     fn cuStreamCreate(stream: &mut usize, _: u32) { *stream = 9 }
     fn cuStreamDestroy_v2(_: usize) {}
     fn cuStreamWaitEvent(stream: usize, launches: &u32, _: u32) { log!("{stream} waits for {launches} launches") }
