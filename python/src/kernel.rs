@@ -12,7 +12,7 @@ use pyo3::{
     prelude::*,
     types::{PyBool, PyDict, PyFloat, PyInt, PyString, PyTuple},
 };
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 use warploom_runtime::{Bundle, BundleError, CallError, Element, Value};
 use warploom_types::{Param, ParamKind, Signature};
 
@@ -28,11 +28,7 @@ pub fn compile(py: Python, path: PathBuf, compiler: PathBuf) -> PyResult<Vec<Ker
 
 #[pyfunction]
 pub fn load(path: PathBuf) -> PyResult<Vec<Kernel>> {
-    let bundle = match path.is_dir() {
-        true => Bundle::read_dir(path),
-        false => fs::read(&path).map_err(|cause| BundleError::File { path, cause }).and_then(Bundle::from_bytes),
-    };
-    kernels(&bundle.map_err(error::from_runtime)?, None)
+    kernels(&Bundle::read(path).map_err(error::from_runtime)?, None)
 }
 
 fn kernels(bundle: &Bundle, source: Option<Arc<Source>>) -> PyResult<Vec<Kernel>> {

@@ -1,6 +1,6 @@
 //! A bundle as a folder that people can read and edit: `manifest.ron`, and `NAME.ptx` for each module.
 
-use super::{Bundle, BundleError, MAX_TEXT_BYTES, check_size, check_version, malformed, ron};
+use super::{Bundle, BundleError, MAX_BUNDLE_BYTES, MAX_TEXT_BYTES, check_size, check_version, malformed, ron};
 use crate::manifest::Manifest;
 use ron::ser::PrettyConfig;
 use serde::Deserialize;
@@ -36,9 +36,21 @@ impl Bundle {
         Ok(())
     }
 
+    /// Reads a folder, or a file that holds what [`Bundle::to_bytes`] gave.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, BundleError> {
+        let path = path.as_ref();
+        if path.is_dir() {
+            return Self::read_dir(path);
+        }
+        check_size(path.display(), size_of_file(path)?, MAX_BUNDLE_BYTES)?;
+        Self::from_bytes(fs::read(path).map_err(at(path))?)
+    }
+
     pub fn read_dir(folder: impl AsRef<Path>) -> Result<Self, BundleError> {
         let folder = folder.as_ref();
         let manifest = read_manifest(folder)?;
+        let sizes = used_modules(&manifest).into_iter().map(|name| size_of_file(&module_path(folder, name)?));
+        check_size(folder.display(), sizes.sum::<Result<_, _>>()?, MAX_BUNDLE_BYTES)?;
         let read = |name: &str| Ok((name.to_owned(), read_text(&module_path(folder, name)?)?));
         let modules = used_modules(&manifest).into_iter().map(read).collect::<Result<_, BundleError>>()?;
         Ok(Self::new(manifest, modules))
@@ -76,8 +88,12 @@ fn module_path(folder: &Path, name: &str) -> Result<PathBuf, BundleError> {
     }
 }
 
+fn size_of_file(path: &Path) -> Result<u64, BundleError> {
+    Ok(fs::metadata(path).map_err(at(path))?.len())
+}
+
 fn read_text(path: &Path) -> Result<String, BundleError> {
-    check_size(path.display(), fs::metadata(path).map_err(at(path))?.len(), MAX_TEXT_BYTES)?;
+    check_size(path.display(), size_of_file(path)?, MAX_TEXT_BYTES)?;
     Ok(fs::read_to_string(path).map_err(at(path))?.trim_start_matches('\u{feff}').to_owned())
 }
 

@@ -14,6 +14,8 @@ use crate::{
 use packed::{FILE_VERSION, Frame, Packed};
 use std::{borrow::Cow, collections::BTreeMap, fmt, io, path::PathBuf, sync::Arc};
 
+/// The most that a file, or the modules of a folder, may take up.
+const MAX_BUNDLE_BYTES: u64 = 1 << 30;
 /// The most that a manifest, a module or a group of modules may take up.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 /// Size expressions nest deeper than RON allows by default.

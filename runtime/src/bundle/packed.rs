@@ -3,7 +3,9 @@
 //! After the header come parts, each a length and a zstd frame: the index, as RON, then the groups of modules, then the
 //! cubins. The variants of a kernel are much alike, so they are compressed together. Numbers are little-endian.
 
-use super::{Bundle, BundleError, Contents, MAX_TEXT_BYTES, Part, check_size, differences, malformed, ron};
+use super::{
+    Bundle, BundleError, Contents, MAX_BUNDLE_BYTES, MAX_TEXT_BYTES, Part, check_size, differences, malformed, ron,
+};
 use crate::manifest::Manifest;
 use std::{
     borrow::Cow,
@@ -18,7 +20,6 @@ const MAGIC: &[u8; 8] = b"WARPLOOM";
 pub(super) const FILE_VERSION: u32 = 2;
 /// The magic, the version, the length of the file, and the BLAKE3 hash of all that follows.
 const HEADER_BYTES: usize = 8 + 4 + 8 + blake3::OUT_LEN;
-const MAX_FILE_BYTES: u64 = 1 << 30;
 const COMPRESSION_LEVEL: i32 = 9;
 /// A group of these is about 4 MB, and takes a few milliseconds to decompress.
 const MOST_MODULES_IN_GROUP: usize = 48;
@@ -89,7 +90,7 @@ impl Bundle {
         append_part(&mut body, &compress(ron().to_string(&index).map_err(malformed)?.as_bytes(), "the manifest")?);
         body.extend(frames);
         let length = (HEADER_BYTES + body.len()) as u64;
-        check_size("the bundle", length, MAX_FILE_BYTES)?;
+        check_size("the bundle", length, MAX_BUNDLE_BYTES)?;
         let hash = blake3::hash(&body);
         Ok([MAGIC, &FILE_VERSION.to_le_bytes()[..], &length.to_le_bytes(), hash.as_bytes(), &body].concat())
     }
@@ -160,7 +161,7 @@ fn check_header(file: &[u8]) -> Result<u32, BundleError> {
     }
     let (length, rest) = rest.split_first_chunk().ok_or(truncated(HEADER_BYTES as u64))?;
     let length = u64::from_le_bytes(*length);
-    check_size("the bundle", length.max(found), MAX_FILE_BYTES)?;
+    check_size("the bundle", length.max(found), MAX_BUNDLE_BYTES)?;
     let (checksum, body) = rest.split_first_chunk().filter(|_| found >= length).ok_or(truncated(length))?;
     if found == length && blake3::hash(body) == *checksum { Ok(version) } else { Err(BundleError::Checksum) }
 }

@@ -89,6 +89,23 @@ fn a_folder_round_trips_as_an_editor_saves_it() {
 }
 
 #[test]
+fn a_huge_file_or_folder_is_refused_before_it_is_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("sample.bundle");
+    fs::write(&file, sample().to_bytes().unwrap()).unwrap();
+    assert_eq!(Bundle::read(&file).unwrap().manifest(), sample().manifest());
+    fs::File::create(&file).unwrap().set_len(3 << 30).unwrap();
+    assert_refused(Bundle::read(&file), "sample.bundle is over the limit of 1024 MiB");
+
+    let names = ["a", "b", "c", "d", "e"];
+    bundle(&names.map(|name| variant(name, 90, 64))).write_dir(&folder).unwrap();
+    for name in names {
+        fs::File::create(folder.path().join(format!("{name}.ptx"))).unwrap().set_len(250 << 20).unwrap();
+    }
+    assert_refused(Bundle::read(&folder), "over the limit of 1024 MiB");
+}
+
+#[test]
 fn rewriting_a_folder_removes_only_its_own_old_modules() {
     let folder = tempfile::tempdir().unwrap();
     sample().write_dir(&folder).unwrap();
