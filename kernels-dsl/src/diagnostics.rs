@@ -24,7 +24,7 @@ pub(crate) struct Error {
     pub note: Option<String>,
 }
 
-/// A file's text, with no byte order mark and no CRLF.
+/// A file's text, with no byte order mark and no carriage return.
 pub(crate) struct Source {
     pub name: String,
     pub text: String,
@@ -126,7 +126,7 @@ impl Error {
 
 impl Source {
     pub fn new(name: String, text: &str) -> Self {
-        Self { name, text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") }
+        Self { name, text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n") }
     }
 
     pub fn line(&self, span: Span) -> usize {

@@ -20,6 +20,7 @@ fn crlf_a_byte_order_mark_and_tabs_change_nothing() {
         )
     };
     assert_eq!(show(&saved(clean).replace("    ", "\t")), show(clean));
+    assert_eq!(show(&clean.replace('\n', "\r")), show(clean));
     let faulty = clean.replace("acc as O", "acc as Q");
     assert_eq!(errors(&saved(&faulty)), errors(&faulty));
 }
