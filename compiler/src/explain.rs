@@ -2,7 +2,7 @@
 
 use crate::layout::Conversion;
 use crate::package::entry_name;
-use crate::plan::{Op, Plan};
+use crate::plan::{Op, Plan, judge};
 use crate::variants::{Choice, Job, describe};
 use crate::{Error, Options, llvm, lower};
 use std::str::FromStr;
@@ -45,7 +45,11 @@ pub fn explain(module: &Module, options: &Options, show: &[Stage]) -> Result<Str
             let plan = choice.plan();
             lines.push(format!("  chosen: {}", format!("{} {}", describe(choice.tiling), plan.schedule).trim()));
             lines.extend(
-                resources(choice, &plan).into_iter().chain(moves(module, &plan)).map(|line| format!("    {line}")),
+                resources(choice, &plan)
+                    .into_iter()
+                    .chain(moves(module, &plan))
+                    .chain(unstreamed(module, &plan))
+                    .map(|line| format!("    {line}")),
             );
             lines.extend(show.iter().map(|&stage| format!("--- {stage:?} ---\n{}", listing(&plan, stage))));
         }
@@ -69,7 +73,10 @@ fn resources(choice: &Choice, plan: &Plan) -> Vec<String> {
     ];
     for (ring, slots) in memory.rings.iter().enumerate() {
         let channels = plan.draft.channels.iter().filter(|channel| channel.ring == ring);
-        let tensors: Vec<&str> = channels.map(|channel| signature.param(channel.window.tensor).name.as_str()).collect();
+        let tensors: Vec<&str> = channels
+            .flat_map(|channel| channel.load.windows())
+            .map(|own| signature.param(own.tensor).name.as_str())
+            .collect();
         let multicast = if plan.draft.rings[ring].multicast { ", multicast" } else { "" };
         lines.push(format!("  {} × {} for {}{multicast}", slots.depth, slots.bytes, tensors.join(", ")));
     }
@@ -79,6 +86,16 @@ fn resources(choice: &Choice, plan: &Plan) -> Vec<String> {
     lines.extend((scratch > 0).then(|| format!("  {scratch} of scratch")));
     lines.extend((memory.tensor_columns > 0).then(|| format!("tensor memory: {} columns", memory.tensor_columns)));
     lines
+}
+
+/// The matrices on their way to a dot that no schedule can stream.
+fn unstreamed(module: &Module, plan: &Plan) -> Vec<String> {
+    let matrices = judge(plan.source).into_iter().filter(|verdict| verdict.load.shape.len() > 1);
+    let lines = matrices.filter_map(|verdict| {
+        let name = &plan.source.kernel.signature.param(verdict.load.window.tensor).name;
+        Some(format!("{}: `{name}` does not stream: {}", module.locate(verdict.span), verdict.channel.err()?))
+    });
+    lines.collect()
 }
 
 /// The dots, and every place where elements change threads.

@@ -16,6 +16,7 @@
 pub mod embed;
 mod explain;
 mod layout;
+mod limits;
 mod llvm;
 mod lower;
 mod machine;
@@ -63,6 +64,7 @@ pub enum Error {
 /// Compiles the kernels of `module` that `options` select, in parallel. Equal input gives equal bytes.
 pub fn compile(module: &Module, options: &Options) -> Result<Bundle, Error> {
     let jobs = Job::all(module, options)?;
+    Job::check_count(&jobs)?;
     let on_each_target: Vec<_> = jobs.chunks(options.targets.len().max(1)).collect();
     let built: Vec<_> = on_each_target.par_iter().map(|jobs| package::build(jobs)).collect();
     let (mut kernels, mut modules) = (Vec::<Kernel>::new(), BTreeMap::new());

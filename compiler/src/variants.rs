@@ -2,7 +2,7 @@
 
 use crate::plan::Source;
 use crate::schedule::{Candidate, Candidates, Pins, Refusal, Request};
-use crate::{Error, Options};
+use crate::{Error, Options, limits};
 use itertools::{Itertools, iproduct};
 use std::collections::BTreeMap;
 use warploom_dsl::{KernelInfo, Module, Specialization, ir};
@@ -78,9 +78,41 @@ impl<'a> Job<'a> {
         Ok(jobs)
     }
 
+    /// Refuses jobs that ask for too many variants, before any is built.
+    pub fn check_count(jobs: &[Self]) -> Result<(), Error> {
+        let mut count = 0;
+        for job in jobs {
+            count += match job.options.exhaustive {
+                true => job.search(&job.sources()?)?.chosen.len(),
+                false => job.rule().map_or(1, |(requests, _)| requests.len()),
+            };
+            if count > limits::VARIANTS {
+                let advice =
+                    "build fewer targets or specialisations at a time, or make a `static` parameter a plain one";
+                return Err(job.error(format!("this build asks for more than {} variants; {advice}", limits::VARIANTS)));
+            }
+        }
+        Ok(())
+    }
+
+    fn rule(&self) -> Option<(&'a [Request], bool)> {
+        self.options.schedules.requests(&self.kernel.name, &self.target.name, self.specialization)
+    }
+
     /// The kernel at each of its tilings.
     pub fn kernels(&self) -> Result<Vec<ir::Kernel>, Error> {
-        let instantiate = |tiling| Ok(self.module.instantiate(self.kernel, self.specialization, tiling)?);
+        let mut operations = 0;
+        let instantiate = |tiling| {
+            let kernel = self.module.instantiate(self.kernel, self.specialization, tiling)?;
+            kernel.program.body.walk(&mut |_| operations += 1);
+            if operations > limits::OPERATIONS {
+                let (name, most) = (&self.kernel.name, limits::OPERATIONS);
+                return Err(self.error(format!(
+                    "the tilings of `{name}` have more than {most} operations together; offer fewer with `tune`"
+                )));
+            }
+            Ok(kernel)
+        };
         self.specialization.tilings.iter().map(instantiate).collect()
     }
 
@@ -103,8 +135,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn search(&self, sources: &'a [Source<'a>]) -> Result<Search<'a>, Error> {
-        let mut search = Search::default();
-        let rule = self.options.schedules.requests(&self.kernel.name, &self.target.name, self.specialization);
+        let (mut search, rule) = (Search::default(), self.rule());
         match rule {
             _ if self.options.exhaustive => search.chosen = self.legal(sources, &Request::default(), &mut search)?,
             Some((requests, _)) => {
@@ -232,6 +263,7 @@ impl<'a> Choice<'a> {
 
     /// The tensors that it needs aligned.
     pub fn aligned(&self) -> Vec<ParamId> {
-        self.candidate.draft.channels.iter().map(|channel| channel.window.tensor).sorted().dedup().collect()
+        let windows = self.candidate.draft.channels.iter().flat_map(|channel| channel.load.windows());
+        windows.map(|window| window.tensor).sorted().dedup().collect()
     }
 }

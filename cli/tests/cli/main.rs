@@ -6,6 +6,7 @@ mod example;
 mod export;
 mod fmt;
 mod golden;
+mod limits;
 mod manual;
 #[path = "../../../runtime/tests/runtime/mock/mod.rs"]
 mod mock;

@@ -1,8 +1,8 @@
 //! Rings of slots in shared memory: loads on their way in, and stores on their way out.
 
 use super::shared::VECTOR_BYTES;
-use super::{Held, Role, Tile, scalars};
-use crate::layout::{SharedLayout, WARPS_PER_GROUP};
+use super::{Context, Held, Role, Tile, scalars};
+use crate::layout::{Layout, SharedLayout, WARPS_PER_GROUP};
 use crate::machine::instructions::{Changes, GlobalAddress, SharedAddress};
 use crate::machine::{Compare, Emitter};
 use crate::plan::{Channel, Inst, Memory, Op, Slots, piece_rows, staging_layout};
@@ -40,9 +40,14 @@ impl Cursor {
 
 /// A map whose box is `rows` of one panel.
 fn tensor_map(window: &Window, shared: &SharedLayout, rows: u32) -> Argument {
-    let mut extents = [rows, shared.panel_elements()].into_iter();
-    let tile =
-        window.axes.iter().map(|index| extents.by_ref().take(usize::from(*index != Index::Point)).sum::<u32>().max(1));
+    // Only the outermost span can be cut short.
+    let first = window.axes.iter().position(|index| *index != Index::Point);
+    let tile = window.axes.iter().enumerate().map(|(axis, index)| match *index {
+        Index::Point => 1,
+        _ if axis + 1 == window.axes.len() => shared.panel_elements(),
+        Index::Span { length, .. } if Some(axis) == first => rows * length / piece_rows(window),
+        Index::Span { length, .. } => length,
+    });
     let swizzle_bytes = if shared.swizzled { shared.panel_bytes } else { 0 };
     Argument::TensorMap { tensor: window.tensor, tile: tile.collect(), swizzle_bytes }
 }
@@ -51,12 +56,17 @@ fn sharers(channel: &Channel) -> u32 {
     if channel.multicast { Cluster::BLOCKS } else { 1 }
 }
 
+fn split_guard<'a, 't>(args: &'a [Tile<'t>]) -> (&'a [Tile<'t>], Value) {
+    let (guard, coordinates) = args.split_last().expect("the guard comes last");
+    (coordinates, guard.held[0])
+}
+
 fn vector_elements(channel: &Channel) -> usize {
     (VECTOR_BYTES / channel.layout.element_bytes) as usize
 }
 
 pub fn load_map(channel: &Channel) -> Argument {
-    tensor_map(&channel.window, &channel.layout, piece_rows(&channel.window) / sharers(channel))
+    tensor_map(&channel.load.window, &channel.layout, piece_rows(&channel.load.window) / sharers(channel))
 }
 
 impl Role<'_> {
@@ -71,26 +81,44 @@ impl Role<'_> {
         (full, m.add(full, memory.rings[ring].depth * Memory::BARRIER_BYTES))
     }
 
-    /// The tensor's coordinates of the element `at` of a window with two spans, moved on by `extra`.
+    /// The tensor's coordinates of the element `at` along a window's first and last span, moved on by `extra`.
     fn box_corner(&self, window: &Window, coordinates: &[Value], at: [u32; 2], extra: [Value; 2]) -> Vec<Value> {
-        let (m, mut spans) = (self.m, at.into_iter().zip(extra));
+        let (m, [first, last]) = (self.m, [0, 1].map(|side| (at[side], extra[side])));
+        let between = window.axes.iter().filter(|index| **index != Index::Point).skip(2).map(|_| (0, m.int(0)));
+        let mut spans = [first].into_iter().chain(between).chain([last]);
         let corner = |(index, starts): (Index, &[Value])| match index {
             Index::Point => starts[0],
             Index::Span { length, .. } => {
-                let (at, extra) = spans.next().expect("the window has two spans");
+                let (at, extra) = spans.next().expect("there is one for each span");
                 m.add(m.add(starts[(at / length) as usize], extra), at % length)
             }
         };
         window.split(coordinates).map(corner).collect()
     }
 
-    pub fn fill(&self, channel: usize, args: &[Value]) {
+    pub fn fill(&self, channel: usize, args: &[Tile]) {
+        self.with_picked_window(channel, args, |channel, args| {
+            match self.plan.producer {
+                Some(_) => self.fill_by_engine(channel, &scalars(args)),
+                None => self.fill_by_threads(channel, args),
+            }
+            Vec::new()
+        });
+    }
+
+    /// Gives `copy` a channel of one window, and `args` without what belongs to another.
+    fn with_picked_window(&self, channel: usize, args: &[Tile], copy: impl Fn(&Channel, &[Tile]) -> Held) -> Held {
         let channel = &self.plan.draft.channels[channel];
-        if self.plan.producer.is_some() {
-            self.fill_by_engine(channel, args)
-        } else {
-            self.fill_by_threads(channel, args)
-        }
+        let Some(otherwise) = &channel.load.otherwise else { return copy(channel, args) };
+        let (operands, guard) = args.split_at(channel.load.operands.len());
+        let (condition, coordinates) = operands.split_last().expect("the condition comes last");
+        let (first, second) = coordinates.split_at(channel.load.window.axes.iter().map(|own| own.coordinates()).sum());
+        let mut other = channel.clone();
+        other.load.window = otherwise.clone();
+        self.m.branch(condition.held[0], |holds| match holds {
+            true => copy(channel, &[first, guard].concat()),
+            false => copy(&other, &[second, guard].concat()),
+        })
     }
 
     fn fill_by_engine(&self, channel: &Channel, coordinates: &[Value]) {
@@ -101,7 +129,7 @@ impl Role<'_> {
             m.wait_mbarrier(empty, m.xor(phase, 1));
             m.arrive_expecting(full, channel.share.filled_bytes);
         }
-        let rows = piece_rows(&channel.window);
+        let rows = piece_rows(&channel.load.window);
         let own_rows =
             if channel.multicast { m.mul(m.special("cluster_ctarank"), rows / Cluster::BLOCKS) } else { m.int(0) };
         let (map, base) = (
@@ -114,7 +142,7 @@ impl Role<'_> {
                 m.tensor_load(
                     to,
                     map,
-                    &self.box_corner(&channel.window, coordinates, [row, column], [own_rows, m.int(0)]),
+                    &self.box_corner(&channel.load.window, coordinates, [row, column], [own_rows, m.int(0)]),
                     full,
                     sharers(channel),
                     self.plan.source.target.has(Feature::LocalTensorLoads),
@@ -123,11 +151,11 @@ impl Role<'_> {
         }
     }
 
-    fn fill_by_threads(&self, channel: &Channel, args: &[Value]) {
-        let (&guard, coordinates) = args.split_last().expect("the guard comes last");
+    fn fill_by_threads(&self, channel: &Channel, args: &[Tile]) {
+        let (coordinates, guard) = split_guard(args);
         let sources = self.sources(channel, coordinates, self.m.truth(true));
         let copies: Vec<_> = sources.into_iter().zip(self.destinations_in_slot(channel, guard)).collect();
-        if self.plan.source.target.copy_engine == CopyEngine::PerThread {
+        if self.plan.source.target.copy_engine != CopyEngine::Registers {
             return copies.into_iter().for_each(|(from, (to, guard))| self.m.copy_async(to, from, guard));
         }
         for batch in copies.chunks(VECTORS_AT_ONCE) {
@@ -138,10 +166,18 @@ impl Role<'_> {
         }
     }
 
-    pub fn fetch(&self, channel: usize, args: &[Value]) -> Held {
-        let (&guard, coordinates) = args.split_last().expect("the guard comes last");
-        let sources = self.sources(&self.plan.draft.channels[channel], coordinates, guard);
-        sources.into_iter().flat_map(|from| self.load_in_order(from)).collect()
+    pub fn wait_for_copies(&self, pending: u32) {
+        self.m.wait_copies(pending);
+        if self.plan.draft.products.iter().any(|product| product.unit.is_asynchronous()) {
+            self.m.fence_async_proxy();
+        }
+    }
+
+    pub fn fetch(&self, channel: usize, args: &[Tile]) -> Held {
+        self.with_picked_window(channel, args, |channel, args| {
+            let (coordinates, guard) = split_guard(args);
+            self.sources(channel, coordinates, guard).into_iter().flat_map(|from| self.load_in_order(from)).collect()
+        })
     }
 
     pub fn deposit(&self, channel: usize, words: &[Value], guard: Value) {
@@ -157,16 +193,26 @@ impl Role<'_> {
     }
 
     /// Where the vectors that this thread copies come from.
-    fn sources(&self, channel: &Channel, coordinates: &[Value], guard: Value) -> Vec<GlobalAddress> {
+    fn sources(&self, channel: &Channel, coordinates: &[Tile], guard: Value) -> Vec<GlobalAddress> {
+        let (window, run) = (&channel.load.window, vector_elements(channel));
         let layout = channel.copy_layout(self.plan.schedule.warps);
-        self.addresses_down_rows(&channel.window, coordinates, &layout, vector_elements(channel), guard)
+        if !channel.load.gathers {
+            let addresses = if layout.shape.len() == 2 { Context::addresses_down_rows } else { Context::addresses };
+            return addresses(self, window, &scalars(coordinates), &layout, run, guard);
+        }
+        // Each vector is a window of its own, at the indices of its first element.
+        let vector = Layout::replicated(&[run as u32], self.plan.schedule.warps);
+        let corner = |register: usize| coordinates.iter().map(|indices| indices.held[register]).collect::<Vec<_>>();
+        let corners = (0..layout.count()).step_by(run).map(corner);
+        corners.flat_map(|corner| self.addresses(window, &corner, &vector, run, guard)).collect()
     }
 
     /// Takes the next slot if `guard` holds. Gives where this thread's vectors go in it, and whether each does.
     fn destinations_in_slot(&self, channel: &Channel, guard: Value) -> Vec<(SharedAddress, Value)> {
         let (m, cursor) = (self.m, &self.cursors.fills[channel.ring]);
         let layout = channel.copy_layout(self.plan.schedule.warps);
-        let view = self.view(self.slot_address(cursor.slots, cursor.advance(m, guard).0), &channel.layout, &layout);
+        let shared = SharedLayout { shape: layout.shape.clone(), ..channel.layout };
+        let view = self.view(self.slot_address(cursor.slots, cursor.advance(m, guard).0), &shared, &layout);
         let owned = m.and(guard, self.thread.owns(&layout));
         let destination = |at: Vec<u32>| (view.at(&at), m.and(owned, self.thread.holds(&layout, &at)));
         layout.registers().iter().step_by(vector_elements(channel)).map(destination).collect()

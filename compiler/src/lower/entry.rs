@@ -4,6 +4,7 @@ use super::channel::{Cursor, load_map};
 use super::{Context, Cursors, FIRST_TURN_BARRIER, Role};
 use crate::layout::{LANES, WARPS_PER_GROUP};
 use crate::plan::{Memory, Program};
+use crate::tile::Defined;
 use warploom_targets::Feature;
 use warploom_types::{ParamKind, Presence};
 
@@ -53,7 +54,7 @@ impl Context<'_> {
         if plan.producer.is_some() {
             // A tensor that is left out has no map.
             let required = plan.draft.channels.iter().filter(|channel| {
-                let kind = &plan.source.kernel.signature.param(channel.window.tensor).kind;
+                let kind = &plan.source.kernel.signature.param(channel.load.window.tensor).kind;
                 matches!(kind, ParamKind::Tensor { presence: Presence::Required, .. })
             });
             let prefetch = || required.clone().for_each(|own| m.prefetch_tensor_map(self.argument(load_map(own))));
@@ -116,8 +117,8 @@ impl Context<'_> {
         let cursors =
             Cursors { fills: rings(), awaits: rings(), staging, started: m.variable(0), landed: m.variable(0) };
         self.for_each_instance(|position, exists| {
-            let values = vec![Vec::new(); program.types.len()];
-            Role { context: *self, program, cursors: &cursors, position, exists, values }.block(&program.body);
+            let (tiles, values) = (Defined::new(program), vec![Vec::new(); program.types.len()]);
+            Role { context: *self, program, tiles, cursors: &cursors, position, exists, values }.block(&program.body);
         });
     }
 

@@ -19,6 +19,7 @@ mod threads;
 
 use crate::machine::{Emitter, Function, Register};
 use crate::plan::{Block, Inst, Op, Plan, Program, Type};
+use crate::tile::Defined;
 use channel::Cursor;
 pub use grid::grid_extents;
 use rows::takes_rows;
@@ -123,6 +124,7 @@ struct Cursors {
 struct Role<'a> {
     context: Context<'a>,
     program: &'a Program,
+    tiles: Defined<'a, Op, Type>,
     cursors: &'a Cursors,
     position: Vec<Value>,
     /// False in a block that only makes up its cluster.
@@ -218,14 +220,14 @@ impl Role<'_> {
         let ty = self.program.type_of(result);
         let scratch = || self.shared_address(self.plan.memory.scratch + self.plan.draft.needs.scratch[&result]);
         match op {
-            Op::Tile(ir::Op::Gather(tensor)) => self.gather(*tensor, &args, takes_rows(self.program, inst), ty),
+            Op::Tile(ir::Op::Gather(tensor)) => self.gather(*tensor, &args, takes_rows(&self.tiles, inst), ty),
             Op::Tile(op) => self.compute(op, &args, ty),
             Op::Rescale => elementwise::rescale(self.m, &args, ty, self.plan.schedule.lazy_rescale),
             Op::Convert(conversion) => self.convert(conversion, args[0], ty, scratch),
             Op::Exchange(op) => self.exchange(op, &args, ty, scratch()),
             Op::Read => self.read(args[0], ty),
             Op::Write => self.write_operand(args[0], ty, scratch()),
-            Op::Fetch(channel) => self.fetch(*channel, &scalars(&args)),
+            Op::Fetch(channel) => self.fetch(*channel, &args),
             Op::Await(channel) => self.await_slot(*channel),
             Op::NoSlot => self.no_slot(),
             Op::Start(product) => self.start(*product, &args),
@@ -238,14 +240,14 @@ impl Role<'_> {
     fn effect(&self, op: &Op, inst: &Inst, args: &[Tile]) {
         match op {
             Op::Tile(ir::Op::Store(window)) => self.store(window, args, true),
-            Op::Tile(ir::Op::Scatter(tensor)) => self.scatter(*tensor, args, takes_rows(self.program, inst)),
+            Op::Tile(ir::Op::Scatter(tensor)) => self.scatter(*tensor, args, takes_rows(&self.tiles, inst)),
             Op::StagedStore(window) => self.staged_store(window, args),
             Op::Warm(window) => self.warm(window, &scalars(args)),
-            Op::Fill(channel) => self.fill(*channel, &scalars(args)),
+            Op::Fill(channel) => self.fill(*channel, args),
             Op::Deposit(channel) => self.deposit(*channel, args[0].held, args[1].held[0]),
             Op::Release(channel) => self.release(*channel, args[0]),
             Op::CommitCopies => self.m.commit_copies(),
-            Op::WaitCopies { pending } => self.m.wait_copies(*pending),
+            Op::WaitCopies { pending } => self.wait_for_copies(*pending),
             Op::Barrier => self.sync_compute(),
             Op::Wait { product, pending } => drop(self.wait(*product, *pending, None)),
             Op::TakeTurn => self.take_turn(),

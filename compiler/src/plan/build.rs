@@ -8,7 +8,7 @@ use crate::tile::{is_input, tensor_of};
 use warploom_dsl::ir;
 use warploom_dsl::ssa::{Kind, Value};
 use warploom_targets::CopyEngine;
-use warploom_types::Element;
+use warploom_types::{Element, ParamId};
 
 /// Past this many parts for each thread, the threads share out the last step of a reduction.
 const MOST_GATHERED_ELEMENTS: u32 = 32;
@@ -16,7 +16,12 @@ const MOST_GATHERED_ELEMENTS: u32 = 32;
 pub fn program(source: &Source, places: &Places, streaming: bool) -> Program {
     let stages_stores = streaming && source.target.copy_engine == CopyEngine::Tensor;
     let placed = vec![Vec::new(); source.kernel.program.types.len()];
-    let mut writer = Writer { source, places, stages_stores, builder: Builder::new(Vec::new()), placed };
+    let kernel = &source.kernel;
+    let revisited = (0..kernel.signature.params.len() as u32)
+        .map(ParamId)
+        .filter(|&tensor| !is_input(&kernel.signature, tensor) && count_accesses(&kernel.program.body, tensor) > 1)
+        .collect();
+    let mut writer = Writer { source, places, stages_stores, revisited, builder: Builder::new(Vec::new()), placed };
     writer.insts(&source.kernel.program.body);
     let mut program = writer.builder.finish();
     program.prune();
@@ -27,6 +32,8 @@ struct Writer<'a> {
     source: &'a Source<'a>,
     places: &'a Places<'a>,
     stages_stores: bool,
+    /// The written tensors that an instance may access more than once.
+    revisited: Vec<ParamId>,
     builder: Builder,
     /// For each Tile IR value, its copies in the plan.
     placed: Vec<Vec<Value>>,
@@ -107,11 +114,8 @@ impl Writer<'_> {
     }
 
     fn operation(&mut self, op: &ir::Op, inst: &ir::Inst) {
-        let kernel = &self.source.kernel;
         // Program order holds within an instance, and other threads may have made the access before.
-        let revisits = tensor_of(op).is_some_and(|tensor| {
-            !is_input(&kernel.signature, tensor) && count_accesses(&kernel.program.body, tensor) > 1
-        });
+        let revisits = tensor_of(op).is_some_and(|tensor| self.revisited.contains(&tensor));
         if revisits {
             self.builder.effect(Op::Barrier, &[]);
         }
@@ -143,9 +147,8 @@ impl Writer<'_> {
         let result = inst.results[0];
         let (args, exchanges) = self.operands(op, inst, home);
         let ty = self.typed(result, Place::Registers(home.clone()));
-        if let Some((at, (_, channel))) =
-            self.places.channels.iter().enumerate().find(|(_, (tile, _))| **tile == result)
-        {
+        if let Some(channel) = self.places.channels.get(&result) {
+            let at = self.places.channels.range(..result).count();
             return self.builder.op(Op::Stream(at), &args, self.typed(result, Place::Shared(channel.layout.clone())));
         }
         match op {

@@ -1,37 +1,29 @@
 //! Decides which loads stream through shared memory ahead of their use, and for how long each holds its slot.
 
-use super::{Block, COPY_BYTES, Channel, Inst, Op, Program, Ring, Share, Source, stored_bytes};
-use crate::layout::SharedLayout;
+use super::loads::{judge, piece_rows};
+use super::{Block, Channel, Inst, Op, Program, Ring, Share, Source};
 use crate::schedule::{Cluster, Refusal, Structure};
-use crate::tile::is_input;
-use std::collections::{BTreeMap, BTreeSet};
-use warploom_dsl::ir::{self, Index, Window};
+use std::collections::BTreeMap;
 use warploom_dsl::ssa::{Kind, Value};
 use warploom_targets::{CopyEngine, Feature, Target};
 
 pub const SLOT_ALIGNMENT: u32 = 1024;
-pub const MOST_MAP_AXES: usize = 5;
-const MOST_BOX_EXTENT: u32 = 256;
-/// A tile with fewer rows is thin: it is not swizzled, and holds such things as the scales of a step.
-const SWIZZLED_ROWS: u32 = 8;
 
 /// The channels under the values that their loads give.
 pub type Channels = BTreeMap<Value, Channel>;
 
 pub fn choose(source: &Source, structure: Structure) -> Result<Channels, Refusal> {
-    let mut channels = Channels::new();
-    for load in
-        loads_behind_dots(source).into_iter().chain(thin_loads_beside_dots(source)).filter(|_| structure.streaming)
-    {
-        let (Some(ir::Op::Load(window)), tile) = (load.op(), load.results[0]) else { continue };
-        let Some(layout) = streamed_layout(source, window, load) else { continue };
-        let dependence = source.facts.data(&load.args) | source.facts.control(tile);
-        let multicast = matches!(structure.cluster, Cluster::Along(axis) if !dependence.on_axis(axis))
-            && piece_rows(window).is_multiple_of(8 * Cluster::BLOCKS);
-        channels.insert(tile, Channel { window: window.clone(), layout, multicast, ring: 0, share: Share::default() });
+    let verdicts = if structure.streaming { judge(source) } else { Vec::new() };
+    let mut channels: Channels = verdicts.into_iter().filter_map(|own| Some((own.tile, own.channel.ok()?))).collect();
+    let by_engine = engine_copies(source.target, channels.values());
+    for (&tile, Channel { load, multicast, .. }) in channels.iter_mut().filter(|_| by_engine) {
+        let dependence = source.facts.data(&load.operands) | source.facts.control(tile);
+        *multicast = matches!(structure.cluster, Cluster::Along(axis) if !dependence.on_axis(axis))
+            && load.shape.len() == 2
+            && piece_rows(&load.window).is_multiple_of(8 * Cluster::BLOCKS);
     }
     if structure.streaming && channels.is_empty() {
-        return Err("no load can stream: none feeds a dot from aligned coordinates that are known ahead".into());
+        return Err("no load can stream".into());
     }
     if let Cluster::Along(axis) = structure.cluster {
         if !source.target.has(Feature::Multicast) {
@@ -44,75 +36,14 @@ pub fn choose(source: &Source, structure: Structure) -> Result<Channels, Refusal
     Ok(channels)
 }
 
-/// Loads whose tiles become operands of a dot without passing through another.
-fn loads_behind_dots<'a>(source: &'a Source) -> Vec<&'a ir::Inst> {
-    let definitions = source.kernel.program.definitions();
-    let mut pending = Vec::new();
-    source.kernel.program.body.walk(&mut |inst| {
-        // Sums are too large for a slot, unless they start as one row or column.
-        let is_broadcast = |sums: Value| definitions[sums.index()].and_then(ir::Inst::op) == Some(&ir::Op::Broadcast);
-        let operands = inst.args.iter().enumerate().filter(|&(at, &arg)| at != 2 || is_broadcast(arg));
-        pending.extend(operands.map(|(_, &arg)| arg).filter(|_| inst.op() == Some(&ir::Op::Dot)));
-    });
-    let (mut seen, mut loads) = (BTreeSet::new(), Vec::new());
-    while let Some(value) = pending.pop() {
-        match definitions[Value::index(value)].filter(|_| !source.facts.data(&[value]).on_dots && seen.insert(value)) {
-            Some(inst) if matches!(inst.op(), Some(ir::Op::Load(_))) => loads.push(inst),
-            Some(inst) => pending.extend(&inst.args),
-            None => {}
-        }
-    }
-    loads
-}
-
-/// Thin loads in the steps of a loop that has a dot. Each would otherwise stall its step.
-fn thin_loads_beside_dots<'a>(source: &'a Source) -> Vec<&'a ir::Inst> {
-    let (program, mut loads) = (&source.kernel.program, Vec::new());
-    let is_thin_load = |inst: &&ir::Inst| {
-        matches!(inst.op(), Some(ir::Op::Load(_)))
-            && matches!(program.type_of(inst.results[0]).shape[..], [..SWIZZLED_ROWS, _])
-    };
-    program.body.walk(&mut |inst| match &inst.kind {
-        Kind::For(body) if body.insts.iter().any(|inner| inner.op() == Some(&ir::Op::Dot)) => {
-            loads.extend(body.insts.iter().filter(is_thin_load));
-        }
-        _ => {}
-    });
-    loads
-}
-
-/// The rows of each piece of a window with two spans.
-pub fn piece_rows(window: &Window) -> u32 {
-    window
-        .axes
-        .iter()
-        .find_map(|index| if let Index::Span { length, .. } = index { Some(*length) } else { None })
-        .unwrap_or(1)
-}
-
-/// How a load would lie in its slot, if the copy engine can fetch it.
-fn streamed_layout(source: &Source, window: &Window, load: &ir::Inst) -> Option<SharedLayout> {
-    let ty = source.kernel.program.type_of(load.results[0]);
-    let (Index::Span { length, .. }, starts) = window.split(&load.args).last()? else { return None };
-    let bytes = stored_bytes(ty.element);
-    let layout = SharedLayout::swizzled(&ty.shape, bytes, length);
-    let engine_reaches = source.target.copy_engine != CopyEngine::Tensor
-        || window.axes.len() <= MOST_MAP_AXES && piece_rows(window).max(layout.panel_elements()) <= MOST_BOX_EXTENT;
-    let is_thin = layout.rows() < SWIZZLED_ROWS
-        && window.axes.iter().all(|index| index.coordinates() == 1)
-        && layout.panel_bytes.is_multiple_of(COPY_BYTES);
-    let streams = ty.shape.len() == 2
-        && (is_thin || layout.swizzled && piece_rows(window).is_multiple_of(SWIZZLED_ROWS))
-        && engine_reaches
-        && is_input(&source.kernel.signature, window.tensor)
-        && starts.iter().all(|&start| source.facts.divides(COPY_BYTES / bytes, start))
-        && !(source.facts.data(&load.args) | source.facts.control(load.results[0])).on_tiles;
-    streams.then_some(layout)
+/// Whether the target's copy engine fills these channels, and not the computing threads.
+pub fn engine_copies<'a>(target: &Target, channels: impl IntoIterator<Item = &'a Channel>) -> bool {
+    target.copy_engine == CopyEngine::Tensor && channels.into_iter().all(|channel| !channel.needs_threads)
 }
 
 /// Moves each stream down to its first use, frees its slot after the last, and gives every channel a ring.
 pub fn scope(program: &mut Program, channels: &mut Channels, target: &Target) -> Vec<Ring> {
-    let signals = target.copy_engine == CopyEngine::Tensor;
+    let signals = engine_copies(target, channels.values());
     let mut rings = Rings { channels: channels.values_mut().collect(), signals, all: Vec::new(), idle: Vec::new() };
     rings.assign(&mut program.body, false);
     rings.all

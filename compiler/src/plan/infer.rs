@@ -8,6 +8,7 @@ use super::products::{Products, peel};
 use super::{Place, Source, stored_bytes};
 use crate::layout::{LANES, Layout, SharedLayout};
 use crate::tile::{is_pure, tensor_of};
+use std::cell::OnceCell;
 use warploom_dsl::ir::{Block, Inst, Op};
 use warploom_dsl::ssa::{Kind, Operation, Value};
 
@@ -28,6 +29,7 @@ pub struct Places<'a> {
     pub definitions: Vec<Option<&'a Inst>>,
     anchors: Vec<Option<Layout>>,
     cheap: Vec<bool>,
+    stores_only_words: OnceCell<bool>,
     /// The layouts in which each value is computed.
     pub homes: Vec<Vec<Layout>>,
     /// Where its users read it.
@@ -46,8 +48,9 @@ pub fn places<'a>(source: &'a Source, products: &'a Products, channels: &'a Chan
     let values = program.types.len();
     let (anchors, cheap, homes, wants) =
         (vec![None; values], vec![false; values], vec![vec![]; values], vec![vec![]; values]);
+    let (definitions, stores_only_words) = (program.definitions(), OnceCell::new());
     let mut places =
-        Places { source, products, channels, warps, definitions: program.definitions(), anchors, cheap, homes, wants };
+        Places { source, products, channels, warps, definitions, anchors, cheap, stores_only_words, homes, wants };
     program.body.walk(&mut |inst| places.note_if_cheap(inst));
     for reductions_anchor in [false, true] {
         while places.spread_anchors(reductions_anchor) {}
@@ -246,7 +249,7 @@ impl<'a> Places<'a> {
         let Some(&tile) = anchored.or(inst.args.last()) else { return Layout::replicated(&[], self.warps) };
         let natural = self.natural(tile);
         // With longer runs, each store of a warp would write only half of every sector.
-        if natural.run() > WORD_RUN && self.stores_only_words() {
+        if natural.run() > WORD_RUN && *self.stores_only_words.get_or_init(|| self.stores_only_words()) {
             return Layout::with_run(self.shape(tile), self.warps, WORD_RUN);
         }
         natural
@@ -273,6 +276,11 @@ impl<'a> Places<'a> {
     }
 
     pub fn demand(&self, op: &Op, inst: &Inst, home: &Layout) -> Demand {
+        if let Some(channel) = inst.results.first().and_then(|tile| self.channels.get(tile)) {
+            let copiers = channel.copy_layout(self.warps);
+            let placed = |&operand: &Value| (operand, Place::Registers(copiers.project(self.shape(operand))));
+            return Demand { operands: channel.load.operands.iter().map(placed).collect(), exchanges: false };
+        }
         if *op == Op::Dot {
             let product = &self.products[&inst.results[0]];
             let [a, b] = [0, 1].map(|at| peel(&self.source.kernel.program, &self.definitions, inst.args[at]).0);

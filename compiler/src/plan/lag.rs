@@ -48,11 +48,10 @@ fn lagged_part(body: &Block, last: usize) -> Option<Vec<bool>> {
         );
     }
     // Carried, a broadcast would take a register for each copy.
-    for (at, inst) in body.insts.iter().enumerate().filter(|(_, inst)| inst.op() == Some(&Op::Tile(ir::Op::Broadcast)))
-    {
-        let lagged_uses =
-            body.insts.iter().zip(&marks).filter(|(_, marked)| **marked).flat_map(|(user, _)| user.uses());
-        marks[at] |= lagged_uses.filter(|&used| used == inst.results[0]).count() == count_uses(body, inst.results[0]);
+    let prompt = body.insts.iter().zip(&marks).filter(|(_, marked)| !**marked).flat_map(|(user, _)| user.uses());
+    let used_promptly: FxHashSet<Value> = prompt.chain(body.yields.iter().copied()).collect();
+    for (inst, marked) in body.insts.iter().zip(&mut marks) {
+        *marked |= inst.op() == Some(&Op::Tile(ir::Op::Broadcast)) && !used_promptly.contains(&inst.results[0]);
     }
     Some(marks)
 }
@@ -90,7 +89,7 @@ impl<'a> Lag<'a> {
                 if at <= first { &mut head } else { &mut middle }.push(inst);
             }
         }
-        let taken: Vec<Value> = lagged.iter().flat_map(|inst| inst.uses()).collect();
+        let taken: FxHashSet<Value> = lagged.iter().flat_map(|inst| inst.uses()).collect();
         let local = [&head, &middle, &late].into_iter().flatten().flat_map(|inst| &inst.results).chain(&body.params);
         let handed_on = local.copied().filter(|value| taken.contains(value)).collect();
         Some(Self { body, slots, head, lagged, late, middle, handed_on })

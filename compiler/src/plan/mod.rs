@@ -7,6 +7,7 @@ mod channels;
 mod columns;
 mod infer;
 mod lag;
+mod loads;
 mod memory;
 mod overlap;
 mod prefetch;
@@ -21,8 +22,8 @@ mod warm;
 use crate::layout::{Conversion, Layout, SharedLayout};
 use crate::schedule::{Cluster, Refusal, Schedule, Structure};
 use crate::tile::{Facts, Unit};
-pub use channels::piece_rows;
 pub use columns::Columns;
+pub use loads::{Load, judge, piece_rows};
 pub use memory::{Memory, Slots};
 pub use prefetch::phases;
 pub use registers::RegisterBudget;
@@ -30,7 +31,7 @@ use std::fmt;
 pub use stores::staging_layout;
 use warploom_dsl::ir::{self, Kernel, Window};
 use warploom_dsl::ssa::{self, Operation};
-use warploom_targets::{CopyEngine, Scales, Target};
+use warploom_targets::{Scales, Target};
 use warploom_types::Element;
 
 /// What a thread copies at once, and what a streamed window has to be aligned to.
@@ -124,8 +125,10 @@ pub struct Product {
 /// One streamed load of the source.
 #[derive(Clone, Debug)]
 pub struct Channel {
-    pub window: Window,
+    pub load: Load,
     pub layout: SharedLayout,
+    /// Whether it is beyond a copy engine, or beyond a role that knows only scalars.
+    pub needs_threads: bool,
     /// Whether the blocks of a cluster read the same tile, so that each loads a part for all.
     pub multicast: bool,
     pub ring: usize,
@@ -144,7 +147,7 @@ pub struct Share {
 impl Channel {
     /// Which thread copies what, where threads copy.
     pub fn copy_layout(&self, warps: u32) -> Layout {
-        Layout::with_run(&self.layout.shape, warps, COPY_BYTES / self.layout.element_bytes)
+        Layout::with_run(&self.load.shape, warps, COPY_BYTES / self.layout.element_bytes)
     }
 }
 
@@ -191,9 +194,12 @@ impl Draft {
         let mut sequential = build::program(source, &places, structure.streaming);
         warm::apply(source, &mut sequential);
         let rings = channels::scope(&mut sequential, &mut channels, source.target);
+        // Threads fetch a step's tiles together, so none of them can be wanted a step late.
+        let may_lag = channels::engine_copies(source.target, channels.values());
         let (products, channels): (Vec<Product>, _) =
             (products.into_values().collect(), channels.into_values().collect());
-        let program = if structure.overlap { overlap::apply(&sequential, &products)? } else { sequential.clone() };
+        let program =
+            if structure.overlap { overlap::apply(&sequential, &products, may_lag)? } else { sequential.clone() };
         let (registers, needs) =
             (registers::peak(&program, &products, source.target), memory::Needs::of(&program, &products));
         Ok(Self { sequential, program, products, channels, rings, registers, needs })
@@ -201,13 +207,25 @@ impl Draft {
 
     /// Whether a role of its own does the loads.
     pub fn has_producer(&self, target: &Target) -> bool {
-        target.copy_engine == CopyEngine::Tensor && !self.channels.is_empty()
+        !self.channels.is_empty() && channels::engine_copies(target, &self.channels)
+    }
+
+    /// Threads that copy need one more slot for overlap than a producer, which can wait for it to come free.
+    pub fn least_depth(&self, target: &Target, overlap: bool) -> u32 {
+        match overlap {
+            true if self.has_producer(target) || self.channels.is_empty() => 2,
+            true => 3,
+            false => 1,
+        }
     }
 
     /// Shares out the SM as `schedule` asks.
     pub fn fit(&self, target: &Target, schedule: &Schedule) -> Result<(Memory, RegisterBudget), Refusal> {
-        if schedule.overlap && schedule.depth < 2 {
-            return Err("overlap holds one slot while it waits for the next, and so needs a depth of 2".into());
+        let least = self.least_depth(target, schedule.overlap);
+        if schedule.depth < least {
+            return Err(
+                format!("overlap holds one slot while it waits for the next, and so needs a depth of {least}").into()
+            );
         }
         if schedule.turns && (schedule.warps < 8 || !self.products.iter().any(|product| product.unit.is_asynchronous()))
         {
@@ -235,7 +253,7 @@ impl<'a> Plan<'a> {
         let producer = draft.has_producer(source.target).then(|| roles::producer(&draft.program));
         let compute = match producer {
             Some(_) => roles::consumer(&draft.program),
-            None => prefetch::apply(draft, source.target, &schedule),
+            None => prefetch::apply(source, draft, &schedule),
         };
         let compute = if schedule.turns { roles::take_turns(compute, &draft.products) } else { compute };
         let compute = scalars::apply(source, &draft.products, compute);

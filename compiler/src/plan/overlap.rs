@@ -15,8 +15,8 @@ use warploom_dsl::ir::{self, BinaryOp, CompareOp};
 use warploom_dsl::ssa::{Kind, Value};
 use warploom_types::{Element, Literal};
 
-pub fn apply(program: &Program, products: &[Product]) -> Result<Program, Refusal> {
-    let mut overlapper = Overlapper { builder: Builder::new(program.types.clone()), products, changed: false };
+pub fn apply(program: &Program, products: &[Product], may_lag: bool) -> Result<Program, Refusal> {
+    let mut overlapper = Overlapper { builder: Builder::new(program.types.clone()), products, may_lag, changed: false };
     overlapper.block(&program.body);
     if !overlapper.changed {
         return Err("no loop has asynchronous dots that can run on into its next step".into());
@@ -54,6 +54,7 @@ struct Site {
 struct Overlapper<'a> {
     builder: Builder,
     products: &'a [Product],
+    may_lag: bool,
     changed: bool,
 }
 
@@ -78,8 +79,11 @@ impl Overlapper<'_> {
                     self.chain(inst, body, &sites);
                     continue;
                 }
-                if let Some(lag) =
-                    sites.first().zip(sites[1..].last()).and_then(|(first, last)| Lag::find(body, first.at, last.at))
+                if self.may_lag
+                    && let Some(lag) = sites
+                        .first()
+                        .zip(sites[1..].last())
+                        .and_then(|(first, last)| Lag::find(body, first.at, last.at))
                 {
                     let (releases, rest) = insts.split_at(insts.iter().take_while(|inst| is_release(inst)).count());
                     self.lag(inst, &lag, releases);

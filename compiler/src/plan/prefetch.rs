@@ -10,17 +10,19 @@
 //! registers count as one stage of the schedule's depth.
 
 use super::channels::stream_of;
-use super::{Block, Builder, Draft, Inst, Op, Place, Program, Type};
-use crate::layout::{LANES, Layout};
+use super::{Block, Builder, Draft, Inst, Op, Place, Program, Source, Type};
+use crate::layout::{Conversion, LANES, Layout};
 use crate::schedule::Schedule;
+use crate::tile::is_pure;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_dsl::ir::{self, BinaryOp, CompareOp};
 use warploom_dsl::ssa::{Kind, Value};
 use warploom_targets::{CopyEngine, Target};
-use warploom_types::{Element, Literal};
+use warploom_types::{Element, Literal, Signature};
 
-pub fn apply(draft: &Draft, target: &Target, schedule: &Schedule) -> Program {
-    let mut prefetcher = Prefetcher { builder: Builder::new(draft.program.types.clone()), draft, target, schedule };
+pub fn apply(source: &Source, draft: &Draft, schedule: &Schedule) -> Program {
+    let (builder, signature) = (Builder::new(draft.program.types.clone()), &source.kernel.signature);
+    let mut prefetcher = Prefetcher { builder, signature, draft, target: source.target, schedule };
     prefetcher.insts(&draft.program.body.insts, false);
     let mut program = prefetcher.builder.finish();
     program.prune();
@@ -76,7 +78,8 @@ fn stops(body: &Block, target: &Target, schedule: &Schedule) -> Vec<Stop> {
     }
     if slots > 1 || phases.len() == 1 {
         let channels = phases.into_iter().flat_map(|(_, channels)| channels).collect();
-        return vec![Stop { at: 0, channels, ahead: (slots - 1).max(1) }];
+        // A product that is still in flight keeps the slot of the step before.
+        return vec![Stop { at: 0, channels, ahead: (slots - 1 - u32::from(schedule.overlap)).max(1) }];
     }
     let last = phases.pop().map(|(_, channels)| Stop { at: 0, channels, ahead: 0 });
     last.into_iter().chain(phases.into_iter().map(|(at, channels)| Stop { at, channels, ahead: 1 })).collect()
@@ -84,6 +87,7 @@ fn stops(body: &Block, target: &Target, schedule: &Schedule) -> Vec<Stop> {
 
 struct Prefetcher<'a> {
     builder: Builder,
+    signature: &'a Signature,
     draft: &'a Draft,
     target: &'a Target,
     schedule: &'a Schedule,
@@ -130,7 +134,7 @@ impl Prefetcher<'_> {
     fn control_flow(&mut self, inst: &Inst) {
         let mut copy = inst.clone();
         if let Kind::For(body) = &inst.kind
-            && let (Some(slice), stops) = (load_slice(body), stops(body, self.target, self.schedule))
+            && let (Some(slice), stops) = (load_slice(self.signature, body), stops(body, self.target, self.schedule))
             && !stops.is_empty()
         {
             self.prologue(inst, &slice, &stops);
@@ -218,8 +222,8 @@ impl Prefetcher<'_> {
     }
 }
 
-/// A body's streams and the scalars behind them, if they follow from the index alone.
-fn load_slice(body: &Block) -> Option<Vec<&Inst>> {
+/// A body's streams and the indices behind them, if they follow from the loop's index and from inputs alone.
+fn load_slice<'a>(signature: &Signature, body: &'a Block) -> Option<Vec<&'a Inst>> {
     let (mut needed, mut slice) = (FxHashSet::default(), Vec::new());
     for inst in body.insts.iter().rev() {
         if stream_of(inst).is_some() || inst.results.iter().any(|result| needed.contains(result)) {
@@ -227,9 +231,15 @@ fn load_slice(body: &Block) -> Option<Vec<&Inst>> {
             slice.insert(0, inst);
         }
     }
-    let mut only_scalars = true;
-    for inner in slice.iter().flat_map(|inst| inst.blocks()) {
-        inner.walk(&mut |inst| only_scalars &= !inst.op().is_some_and(warploom_dsl::ssa::Operation::has_effect));
+    let mut moves = true;
+    for inst in slice.iter().filter(|inst| stream_of(inst).is_none()) {
+        inst.walk(&mut |inner| {
+            moves &= inner.op().is_none_or(|op| match op {
+                Op::Tile(op) => is_pure(signature, op),
+                Op::Convert(conversion) => *conversion != Conversion::Shared,
+                _ => false,
+            })
+        });
     }
-    (only_scalars && !slice.is_empty() && body.params[1..].iter().all(|param| !needed.contains(param))).then_some(slice)
+    (moves && !slice.is_empty() && body.params[1..].iter().all(|param| !needed.contains(param))).then_some(slice)
 }

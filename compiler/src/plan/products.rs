@@ -1,9 +1,9 @@
 //! Gives each dot its unit, and the layouts that the unit dictates.
 
-use super::{Product, Source};
+use super::{Load, Product, Source};
 use crate::layout::{LANE_BITS, LANES, Layout, Step, WARPS_PER_GROUP, radices};
 use crate::schedule::Refusal;
-use crate::tile::{Unit, precedes_its_loop, scales_of, unit_of_dot};
+use crate::tile::{TileIr, Unit, precedes_its_loop, scales_of, unit_of_dot};
 use std::collections::BTreeMap;
 use warploom_dsl::ir::{Inst, Op, Program};
 use warploom_dsl::ssa::Value;
@@ -19,7 +19,7 @@ pub type Products = BTreeMap<Value, Product>;
 
 pub fn choose(source: &Source, warps: u32) -> Result<Products, Refusal> {
     let program = &source.kernel.program;
-    let definitions = program.definitions();
+    let tiles = TileIr::new(program);
     let (mut dots, mut by_rows) = (Vec::new(), false);
     program.body.walk(&mut |inst| {
         // What follows a dot, be it a reduction or another dot, wants whole rows in one warp.
@@ -33,13 +33,14 @@ pub fn choose(source: &Source, warps: u32) -> Result<Products, Refusal> {
         if a.element.bits() < 8 {
             (a.element, b.element, a.shape[1], b.shape[0]) = (Element::U8, Element::U8, a.shape[1] / 2, b.shape[0] / 2);
         }
-        let [(a_source, a_transposed), (_, b_transposed)] = [0, 1].map(|at| peel(program, &definitions, dot.args[at]));
-        let a_is_shared = match definitions[a_source.index()].and_then(Inst::op) {
+        let [(a_source, a_transposed), (_, b_transposed)] =
+            [0, 1].map(|at| peel(program, &tiles.definitions, dot.args[at]));
+        let a_is_shared = match tiles.definitions[a_source.index()].and_then(Inst::op) {
             // Beside a producer, warps have registers to spare, and the scratch could cost the SM its second block.
             Some(Op::Gather(_)) => !(feeds_warps_by_engine(source.target) && precedes_its_loop(program, a_source)),
             // From registers it would be copied to tensor memory in every step.
             Some(Op::Cast) => unit == Unit::TensorMemory && !a_transposed && precedes_its_loop(program, a_source),
-            other => matches!(other, Some(Op::Load(_))),
+            _ => Load::giving(&tiles, a_source).is_some(),
         };
         let a_in_registers =
             unit != Unit::Scalar && (!a_is_shared || a_transposed && (a.element.bits() != 16 || unit == Unit::Warp));

@@ -17,7 +17,9 @@ const GRANULE: u32 = 8;
 const OVERHEAD: u32 = 16;
 /// More while a tile is loaded.
 const LOAD_OVERHEAD: u32 = 8;
-/// The same for `mma.sync`, which also holds operand fragments and the addresses of its copies.
+/// More where threads copy beside an asynchronous unit.
+const COPY_OVERHEAD: u32 = 32;
+/// All of it for `mma.sync`, which also holds operand fragments and the addresses of its copies.
 const WARP_UNIT_OVERHEAD: u32 = 60;
 /// The part of that which a producer takes over.
 const COPY_ADDRESSES: u32 = 28;
@@ -49,6 +51,8 @@ impl RegisterBudget {
         let has_producer = draft.has_producer(target);
         let is_relieved = has_producer && super::products::feeds_warps_by_engine(target);
         let needed = needed.saturating_sub(if is_relieved { COPY_ADDRESSES } else { 0 });
+        let copies = schedule.streaming && !has_producer && draft.products.iter().any(|own| own.unit.is_asynchronous());
+        let needed = needed + if copies { COPY_OVERHEAD } else { 0 };
         let consumers = schedule.warps / WARPS_PER_GROUP;
         let groups = consumers + u32::from(has_producer);
         let (threads, blocks) = (groups * WARPS_PER_GROUP * LANES, schedule.blocks_per_sm);

@@ -1,6 +1,6 @@
 //! Which stores can go through the copy engine.
 
-use super::channels::MOST_MAP_AXES;
+use super::loads::MOST_MAP_AXES;
 use super::{Type, stored_bytes};
 use crate::layout::{LANE_BITS, Layout, SharedLayout};
 use crate::tile::tensor_of;

@@ -1,6 +1,8 @@
 //! Lists the schedules of one tiling, and drops each illegal one for a stated reason.
 
 use super::{Cluster, Cost, Pins, Refusal, Schedule, Structure};
+use crate::layout::LANES;
+use crate::limits::INSTRUCTIONS;
 use crate::plan::{Draft, Source};
 use itertools::iproduct;
 use std::sync::Arc;
@@ -46,7 +48,7 @@ impl Candidates {
             return candidates;
         }
         for structure in structures(source, pins) {
-            match Draft::new(source, structure) {
+            match check_length(source, structure.warps).and_then(|()| Draft::new(source, structure)) {
                 Ok(draft) => candidates.size(source, pins, structure, Arc::new(draft)),
                 Err(reason) => candidates.refuse(describe(structure), reason),
             }
@@ -82,7 +84,7 @@ impl Candidates {
             values(pins.outer_depth, 1..=if has_producer && has_rings(false) { 2 } else { 1 }),
             flags(pins.turns, has_producer && warps > 4)
         ) {
-            let least_depth = if overlap { 2 } else { 1 };
+            let least_depth = draft.least_depth(source.target, overlap);
             for depth in values(pins.depth, least_depth..=if has_rings(true) { most_depth } else { least_depth }) {
                 let schedule = Schedule {
                     warps,
@@ -118,6 +120,22 @@ impl Candidates {
                     }
                 }
             }
+        }
+    }
+}
+
+fn check_length(source: &Source, warps: u32) -> Result<(), Refusal> {
+    let (program, mut instructions) = (&source.kernel.program, 0);
+    program.body.walk(&mut |inst| {
+        let renames = matches!(inst.op(), Some(Op::Broadcast | Op::Reshape | Op::Permute(_) | Op::Slice { .. }));
+        let largest = inst.args.iter().chain(&inst.results).map(|&value| program.type_of(value).elements()).max();
+        instructions += largest.filter(|_| !renames).unwrap_or(0).div_ceil(warps * LANES) as usize;
+    });
+    match instructions {
+        ..=INSTRUCTIONS => Ok(()),
+        _ => {
+            Err(format!("it unrolls to {instructions} instructions, and may have {INSTRUCTIONS}: use a plain `for`")
+                .into())
         }
     }
 }

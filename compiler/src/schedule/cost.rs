@@ -167,7 +167,7 @@ impl Meter<'_> {
                 moving.extend(&inst.results);
             }
             let window = match inst.op() {
-                Some(Op::Stream(channel)) => &self.draft.channels[*channel].window,
+                Some(Op::Stream(channel)) => &self.draft.channels[*channel].load.window,
                 Some(Op::Tile(ir::Op::Load(window) | ir::Op::Store(window))) => window,
                 _ => return,
             };

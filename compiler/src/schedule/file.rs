@@ -1,10 +1,12 @@
 //! The optional `NAME.schedules.ron` beside `NAME.tile`, which says which variants to build.
 
 use super::Pins;
-use crate::Error;
+use crate::{Error, limits::SCHEDULE_BYTES};
 use ron::extensions::Extensions;
 use serde::Deserialize;
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use warploom_dsl::{Module, Specialization};
 
@@ -46,9 +48,12 @@ impl Schedules {
 
     /// Reads the schedules of `source`, if it has any.
     pub fn beside(source: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = Self::path_for(source.as_ref());
-        match std::fs::read_to_string(&path) {
-            Ok(text) => Self::parse(path, &text),
+        let (path, mut text) = (Self::path_for(source.as_ref()), String::new());
+        match File::open(&path).and_then(|file| file.take(SCHEDULE_BYTES as u64 + 1).read_to_string(&mut text)) {
+            Ok(..=SCHEDULE_BYTES) => Self::parse(path, &text),
+            Ok(_) => {
+                Err(Error::ScheduleFile { path, cause: format!("it is over the limit of {SCHEDULE_BYTES} bytes") })
+            }
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Self::default()),
             Err(error) => Err(Error::ScheduleFile { path, cause: error.to_string() }),
         }

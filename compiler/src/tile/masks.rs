@@ -18,6 +18,11 @@ pub fn guard(program: &Program) -> Program {
             return false;
         }
         let is_broadcast = |value: Value| definitions[value.index()].and_then(Inst::op) == Some(&Op::Broadcast);
+        let is_load = |value: &Value| matches!(definitions[value.index()].and_then(Inst::op), Some(Op::Load(_)));
+        if is_broadcast(inst.args[0]) && inst.args[1..].iter().all(is_load) {
+            // It may stream as one load.
+            return false;
+        }
         let usual = !is_broadcast(inst.args[1]) || is_broadcast(inst.args[2]);
         let mut ranges = Ranges { builder, definitions: &definitions, visits: 0 };
         let Some(uniform) = ranges.always(inst.args[0], usual) else { return false };

@@ -3,14 +3,18 @@
 mod facts;
 mod fp8;
 mod masks;
+mod operands;
 mod pairs;
 mod parts;
 mod repeats;
+mod rows;
 mod scaled;
 mod widen;
 
 pub use facts::Facts;
+pub use operands::behind_dots;
 pub use pairs::has_pairs;
+pub use rows::{Defined, TileIr, Tiles};
 use warploom_dsl::ir::{Block, Builder, Inst, Kernel, Op, Program};
 use warploom_dsl::ssa::{Kind, Value};
 use warploom_targets::Target;
@@ -27,6 +31,7 @@ pub fn prepare(mut kernel: Kernel, target: &Target) -> Kernel {
     repeats::merge(&mut kernel);
     kernel.program = parts::split(&kernel);
     kernel.program = masks::guard(&kernel.program);
+    kernel.program = operands::select_loads(&kernel);
     kernel.program = widen::dots(&kernel.program, target);
     kernel.program.prune();
     debug_assert_eq!(warploom_dsl::ir::verify(&kernel), Ok(()));
