@@ -118,6 +118,20 @@ def test_what_we_cannot_run_goes_to_the_next_backend(device, chosen, monkeypatch
     assert len(chosen) == 3 and "warploom" not in chosen
 
 
+def test_switched_off_we_get_no_call_but_stay_available_directly(device, chosen):
+    given = arguments("adaln", device)
+    kitchen.disable_backend("warploom")
+    try:
+        theirs = kitchen.adaln(*given)
+        assert chosen and "warploom" not in chosen
+        assert warploom.is_available("adaln", device)
+        torch.testing.assert_close(warploom.adaln(*given), theirs, rtol=2**-6, atol=2**-5)
+    finally:
+        kitchen.enable_backend("warploom")
+    kitchen.adaln(*given)
+    assert chosen[-1] == "warploom"
+
+
 def test_asking_about_a_call_does_not_make_it(device):
     q, k, table = arguments("apply_rope_", device)
     before = q.clone()
