@@ -55,7 +55,9 @@ def test_sage_entry_points_keep_their_layout_and_give_lse(device, name):
 def test_sage_options_are_ignored_or_refused(device):
     q, k, v = heads(device)
     assert_quantized(warploom.sageattn(q, k, v, smooth_k=False), attend(scores(q, k), v))
-    assert_quantized(warploom.sageattn3_blackwell(q, k, v), attend(scores(q, k), v))
+    coarsest = warploom.sageattn3_blackwell(q, k, v)
+    assert torch.equal(coarsest, warploom.attention(q, k, v, precision="nvfp4"))
+    assert_quantized(coarsest, attend(scores(q, k), v), limit=0.23)
     with pytest.raises(ValueError, match="`attn_mask`"):
         warploom.sageattn3_blackwell(q, k, v, attn_mask=q)
     for option in ("tensor_layout", "qk_quant_gran", "pv_accum_dtype"):
