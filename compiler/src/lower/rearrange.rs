@@ -51,9 +51,9 @@ impl Role<'_> {
         let source_bits = || (0..LANE_BITS).filter_map(|bit| Some((bit, from.digits[bit].step?)));
         let lane_bit = |bit: usize| self.thread.digit(1 << bit, 2);
         let mut own_lane = m.int(0);
-        for bit in 0..LANE_BITS {
+        for (bit, _) in source_bits() {
             let same = |&other: &usize| layout.digits[other] == from.digits[bit];
-            let matching = (0..LANE_BITS).find(same).filter(|_| from.digits[bit].step.is_some());
+            let matching = (0..LANE_BITS).find(same);
             own_lane = matching.map_or(own_lane, |other| m.or(own_lane, m.shl(lane_bit(other), bit as u32)));
         }
         let fetch = |mut at: Vec<u32>| {

@@ -102,7 +102,8 @@ fn scaled(name: &str, element: Element, shape: &[usize], exponent: fn(&str, i32,
 /// Every sum is exact in f32, so one lost element shows.
 #[test]
 fn bf16_keeps_its_whole_range_on_f16_units() {
-    let fills: [fn(&str, Element, &[usize]) -> HostTensor; 4] = [
+    type Fill = fn(&str, Element, &[usize]) -> HostTensor;
+    let fills: [Fill; 4] = [
         // The largest of `a` meet the least of `b`, and all products are alike.
         |name, element, shape| {
             scaled(name, element, shape, |name, _, k| (k * 2 - 126) * if name == "a" { 1 } else { -1 })
