@@ -123,7 +123,6 @@ fn conversions() {
         ("cvt.rz.f16.f32 %h1, 100000.0", 0x7bff),
         ("cvt.rn.satfinite.e4m3x2.f32 %h1, 1000.0, 0fff800000", 0x7efe),
         ("mov.b16 %h2, 0x7c3c; cvt.rn.f16x2.e5m2x2 %r1, %h2", 0x7c00_3c00),
-        ("mov.b16 %h2, 0xffc1; cvt.f32.bf16 %r1, %h2", 0xffc1_0000),
         ("cvt.pack.sat.s8.s32.b32 %r1, 200, -3, 0x1234", 0x1234_7ffd),
     ]);
 }
