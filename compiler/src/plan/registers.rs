@@ -41,7 +41,7 @@ pub struct RegisterBudget {
     pub traded: Option<(u32, u32)>,
     /// What a computing thread may have, less the estimate.
     pub spare: i32,
-    /// Whether the tiles will not fit. The allowance for emulation is only a margin here, as ptxas can do with less.
+    /// Whether it is short by more than ptxas can make up.
     pub spills: bool,
 }
 
@@ -78,7 +78,9 @@ impl RegisterBudget {
                 Err(format!("one dot needs {widest} registers at entry, and a thread starts with {at_entry}").into())
             }
             limit => {
-                let spills = needed - emulation_overhead(&draft.products, target) > limit;
+                // Pressed, ptxas gets by on what a streamed dot takes.
+                let slack = if draft.products.is_empty() { 0 } else { UNSTREAMED_OVERHEAD - WARP_UNIT_OVERHEAD };
+                let spills = needed > limit + slack + emulation_overhead(&draft.products, target);
                 Ok(Self { threads, at_entry, traded, spare: limit as i32 - needed as i32, spills })
             }
         }
