@@ -3,9 +3,7 @@
 use crate::approximate::assert_near;
 use crate::attention::one_head;
 use crate::linear::plain;
-use crate::memory::Layout;
-use crate::reference::Reference;
-use crate::rig::{Rig, all_rows, manifest_of, variants_of};
+use crate::rig::{Rig, manifest_of, variants_of};
 use warploom_ops::runtime::Element::{Bf16, E4m3, F16};
 use warploom_ops::runtime::device::Tenths;
 use warploom_ops::{OPERATOR_NAMES, StockKernel, bundle, int8_attention};
@@ -135,12 +133,9 @@ fn a_driver_for_cuda_12_0_runs_sm75_to_sm90() {
         }
         rig.check(&plain(&rig, [E4m3; 2], &[9, 32], 16));
         rig.check(&one_head(&rig, F16, 9, 20, 64));
-        let (call, o) = (one_head(&rig, Bf16, 9, 70, 64), rig.output(Bf16, &[1, 1, 9, 64], Layout::Contiguous));
-        rig.launch_into(&int8_attention(call.q, call.k, call.v), &[o]);
-        let rows = all_rows(&o);
-        let found: Vec<_> = rows.iter().flat_map(|row| rig.line(&o, row, 64)).collect();
-        let expected: Vec<_> = call.expect(&rig, &rows).concat().iter().map(|expected| expected.value).collect();
-        rig.retire(&[o]).unwrap();
+        let call = one_head(&rig, Bf16, 9, 70, 64);
+        let found = rig.compute(&int8_attention(call.q, call.k, call.v)).remove(0);
+        let expected = rig.expected(&call, &[1, 1, 9, 64]).remove(0);
         assert_near(&found, &expected, 0.03, target);
     }
 }
