@@ -70,7 +70,7 @@ class Block:
 
 
 def plain_rope(t: Tensor, pe: Tensor) -> Tensor:
-    return (pe * t.unflatten(-1, (-1, 1, 2))).sum(-1).flatten(-2).to(t.dtype)
+    return (pe * torch.unflatten(t, -1, (-1, 1, 2))).sum(-1).flatten(-2).to(t.dtype)
 
 
 def kitchen_rope(t: Tensor, pe: Tensor) -> Tensor:

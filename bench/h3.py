@@ -51,7 +51,7 @@ def exact(x: Tensor, table: Tensor, weights: list[Weight], lists: Tensor, rows: 
         q, k, v = (x @ weight.T for weight in first.view(3, len(lists), SIZE, -1)[:, index])
         return exact_rows(turned(q), turned(k), v, lists[index], rows, tail=True)
 
-    return torch.cat([head(index) for index in range(len(lists))], 1) @ last.T
+    return torch.matmul(torch.cat([head(index) for index in range(len(lists))], 1), last.T)
 
 
 def module(setting: Setting) -> Iterator[Case]:
@@ -61,20 +61,20 @@ def module(setting: Setting) -> Iterator[Case]:
     norm = torch.ones(SIZE, dtype=x.dtype, device=x.device)
     table = rope_table(torch.randint(40, (tokens, 3), device=x.device), torch.logspace(0, -4, 16, device=x.device))
     weights = [random_weight(setting, 3 * heads * SIZE, channels), random_weight(setting, channels, heads * SIZE)]
+    sparse = partial(warploom.sol_attn, topk_ratio=KEPT)
     routes: list[Tensor] = []
 
     def noting_route(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        o: Tensor
-        o, lists, _ = warploom.sol_attn(q, k, v, topk_ratio=KEPT, return_route=True)
-        routes.append(lists[0])
-        return o
+        results: tuple[Tensor, Tensor, Tensor] = sparse(q, k, v, return_route=True)
+        routes.append(results[1][0])
+        return results[0]
 
-    for name, is_int8, limit in [("16-bit", False, 0.03), ("8-bit", True, 0.05)]:
-        first, last = (Projection(*weight, activations="int8" if is_int8 else "exact") for weight in weights)
+    for bits, at_once, limit in [(16, H3[0], 0.03), (16, H3[0] // 2, 0.03), (8, H3[0] // 2, 0.05)]:
+        first, last = (Projection(*weight, activations="int8" if bits == 8 else "exact") for weight in weights)
         H3Attention(first, last, norm, norm, attention=noting_route)(x, table)
-        ours = H3Attention(first, last, norm, norm, attention=partial(warploom.sol_attn, topk_ratio=KEPT))
+        ours = H3Attention(first, last, norm, norm, attention=sparse, heads_at_once=at_once)
         yield Case(
-            f"S{H3[1]} H{H3[0]}, {name} projections",
+            f"S{H3[1]}, {bits}-bit projections, {at_once} heads at once",
             partial(ours, x, table),
             {"Comfy Kitchen and cuBLAS": partial(with_kitchen, x, table, norm, weights)},
             exact(x, table, weights, routes.pop(), rows),
