@@ -29,7 +29,7 @@ def rope_table(positions: Tensor, inv_freq: Tensor, dtype: torch.dtype = torch.b
     """The rotations `[1, S, 1, 48, 2, 2]` for each token's time, height and width, `[S, 3]`, and `rope.inv_freq`."""
     angles = (positions.float()[:, :, None] * inv_freq.float()).flatten(1)
     entries = torch.stack([angles.cos(), -angles.sin(), angles.sin(), angles.cos()], -1)
-    return entries.unflatten(-1, (2, 2))[None, :, None].to(dtype)
+    return entries.view(1, len(angles), 1, angles.shape[1], 2, 2).to(dtype)
 
 
 def modulated(x: Tensor, modulation: Modulation | None) -> Tensor:
@@ -163,7 +163,7 @@ class H3Attention(torch.nn.Module):
         return attended
 
     def project(self, operand: Operand, heads: range, table: Tensor | None, dtype: torch.dtype) -> Tensor:
-        qkv = self.qkv_of(heads).multiply(operand, dtype).unflatten(1, (3, len(heads), HEAD_SIZE))
+        qkv = self.qkv_of(heads).multiply(operand, dtype).view(len(operand[0]), 3, len(heads), HEAD_SIZE)
         if table is None:
             table = torch.eye(2, device=qkv.device).repeat(1, 1, 1, HEAD_SIZE // 2, 1, 1)
         q, k = qkv[None, :, 0], qkv[None, :, 1]

@@ -184,6 +184,4 @@ class Projection(torch.nn.Module):
         return self.multiply(self.operand(x, share_peak), x.dtype)
 
 
-@torch.compiler.assume_constant_result
-def has_fp4(device: torch.device) -> bool:
-    return multiplies("e2m1", device)
+has_fp4: Callable[[torch.device], bool] = torch.compiler.assume_constant_result(lambda own: multiplies("e2m1", own))
