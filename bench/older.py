@@ -29,9 +29,9 @@ def restricted(setting: Setting, target: str, case: Case) -> Case:
     return replace(case, workload=f"{case.workload}, {target} code", ours=ours)
 
 
-def flash_attention_2(*heads: Tensor) -> Tensor:
+def flash_attention_2(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-        return F.scaled_dot_product_attention(*heads)
+        return F.scaled_dot_product_attention(q, k, v)
 
 
 def dense(setting: Setting) -> Iterator[Case]:
