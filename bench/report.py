@@ -1,6 +1,7 @@
 """Renders the results into the table of docs/performance.md and the chart beside it. Needs no GPU."""
 
 import argparse
+import math
 from html import escape
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from .results import Comparison, Row
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 BEGIN, END = "<!-- begin results -->", "<!-- end results -->"
-LINE_HEIGHT, LABEL_WIDTH, BAR_WIDTH = 20, 330, 330
+LINE_HEIGHT, LABEL_WIDTH, DOUBLING_WIDTH = 20, 500, 70
 
 
 def table_line(comparison: Comparison) -> str:
@@ -43,23 +44,20 @@ def table(rows: dict[str, Row], chart_name: str) -> str:
 
 
 def chart(rows: dict[str, Row]) -> str:
-    """One bar for each workload, and a line where it would match its peer."""
-    unit = BAR_WIDTH / max([1.0, *(own.speedup or 0 for row in rows.values() for own in row.comparisons)])
-    shapes, y = [], 0
+    """One bar for each row, from the line where it would match its peers. The scale is logarithmic."""
+    level, shapes, y = LABEL_WIDTH + DOUBLING_WIDTH, [], 0
     for row in rows.values():
-        y += LINE_HEIGHT + 8
-        shapes.append(f'<text x="8" y="{y}" font-weight="bold">{escape(row.title)}</text>')
-        for comparison in row.comparisons:
-            y += LINE_HEIGHT
-            ratio, peer = comparison.speedup or 0, comparison.best_peer
-            label = f"{ratio:.2f}× {peer.name}" if ratio and peer else "not measured"
-            shapes += [
-                f'<text x="20" y="{y}">{escape(comparison.workload.replace("`", ""))}</text>',
-                f'<rect x="{LABEL_WIDTH}" y="{y - 12}" width="{ratio * unit:.1f}" height="15" fill="#3b7dd8"/>',
-                f'<text x="{LABEL_WIDTH + max(ratio, 1) * unit + 6:.1f}" y="{y}">{escape(label)}</text>',
-                f'<path d="M{LABEL_WIDTH + unit:.1f} {y - 14}v{LINE_HEIGHT}" stroke="#222"/>',
-            ]
-    size = f'width="{LABEL_WIDTH + BAR_WIDTH + 180}" height="{y + LINE_HEIGHT}"'
+        y += LINE_HEIGHT
+        length = math.log2(row.speedup or 1) * DOUBLING_WIDTH
+        label, colour = f"{row.speedup:.2f}×" if row.speedup else "not measured", "#3b7dd8" if length > 0 else "#d8733b"
+        left = level + min(length, 0)
+        shapes += [
+            f'<text x="8" y="{y}">{escape(row.title.replace("`", ""))}</text>',
+            f'<rect x="{left:.1f}" y="{y - 12}" width="{abs(length):.1f}" height="15" fill="{colour}"/>',
+            f'<text x="{level + max(length, 0) + 6:.1f}" y="{y}">{label}</text>',
+            f'<path d="M{level} {y - 14}v{LINE_HEIGHT}" stroke="#222"/>',
+        ]
+    size = f'width="{LABEL_WIDTH + 6 * DOUBLING_WIDTH}" height="{y + LINE_HEIGHT}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="#222">'
     return "\n".join([head, f'<rect {size} fill="#fff"/>', *shapes, "</svg>", ""])
 

@@ -34,7 +34,7 @@ def test_every_row_runs_and_is_reported(tmp_path):
     assert text.startswith("before\n") and text.endswith("after\n") and "\nold\n" not in text
     assert all(f"`{name}`" in text for name in json.loads(output.read_text()))
     bars = ElementTree.parse(page.with_suffix(".svg")).findall("{*}rect")[1:]
-    assert len(bars) == sum(len(row.comparisons) for row in rows.values())
+    assert len(bars) == len(rows)
 
 
 @pytest.mark.parametrize(("value", "failure"), [(1.1, "the error is 0.1"), (torch.nan, "not finite")])

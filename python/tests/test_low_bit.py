@@ -8,6 +8,7 @@ from support import attend, gaussian, scores, script
 
 import warploom
 from warploom import temporal_attention
+from warploom._availability import multiplies
 from warploom.temporal_attention import TemporalPolicy
 
 
@@ -57,7 +58,7 @@ def test_sage_options_are_ignored_or_refused(device):
     assert_quantized(warploom.sageattn(q, k, v, smooth_k=False), attend(scores(q, k), v))
     coarsest = warploom.sageattn3_blackwell(q, k, v)
     assert torch.equal(coarsest, warploom.attention(q, k, v, precision="nvfp4"))
-    assert_quantized(coarsest, attend(scores(q, k), v), limit=0.23)
+    assert_quantized(coarsest, attend(scores(q, k), v), limit=0.23 if multiplies("e2m1", device) else 0.03)
     with pytest.raises(ValueError, match="`attn_mask`"):
         warploom.sageattn3_blackwell(q, k, v, attn_mask=q)
     for option in ("tensor_layout", "qk_quant_gran", "pv_accum_dtype"):
