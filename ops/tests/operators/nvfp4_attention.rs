@@ -39,7 +39,11 @@ pub fn kernels_of(rig: &Rig, call: &impl Operator) -> Vec<StockKernel> {
 
 /// The other targets run kernels that the tests of 8-bit attention cover.
 fn on_each_blackwell(test: impl Fn(&Rig)) {
-    on_each_device(|rig| has_block_scales(rig, 128).then(|| test(rig)).unwrap_or_default());
+    on_each_device(|rig| {
+        if has_block_scales(rig, 128) {
+            test(rig);
+        }
+    });
 }
 
 fn in_nvfp4(call: Attention) -> Attention {
