@@ -45,7 +45,7 @@ fn compare(device: &dyn Device, kernel: &Kernel, arguments: &[Value]) -> Result<
     let [raw, again, checked] = microseconds(device, ways)?;
     let maps = parameters.iter().filter(|parameter| matches!(parameter, Parameter::TensorMap(_))).count();
     println!(
-        "{}: raw {raw:.2}; Prepared::launch {:+.2}; Kernel::launch {:+.2}, which also encodes {maps} tensor maps",
+        "{}: raw {raw:.2}; Prepared::launch {:+.2}; Kernel::launch {:+.2}; {maps} tensor maps",
         kernel.manifest().name,
         again - raw,
         checked - raw

@@ -84,7 +84,7 @@ fn bad_options_and_files_are_refused() {
         (format!("scale.tile {SCALE} --results scale.tile/a.ron"), "scale.tile/a.ron"),
         (format!("scale.tile {SCALE} --search most"), "invalid value 'most'"),
         (format!("scale.tile {SCALE} --tolerance nan"), "--tolerance must be 0 or more"),
-        (format!("scale.tile {SCALE} --target sm100"), "no code for sm100 runs on sim:sm90"),
+        (format!("scale.tile {SCALE} --target sm100"), "no code runs on sim:sm90 (sm90): sm100 code needs sm100"),
         (format!("scale.tile {SCALE} --calls empty.ron"), "cannot be used with"),
         ("scale.tile --device sim:sm90 --calls empty.ron".into(), "none of the 0 calls is of scale"),
         (". --stock".into(), "cannot be used with"),
