@@ -9,6 +9,7 @@ test: llvm python-tools torch
 	@scripts/with-tools.sh scripts/test.sh
 
 test-python: llvm python-tools torch
+	@scripts/with-tools.sh scripts/install-package.sh
 	@scripts/with-tools.sh scripts/test-python.sh
 
 wheel: llvm python-tools

@@ -6,6 +6,12 @@ cargo fmt --all --check
 # Lints see the same launchers whatever the targets, and clippy compiles the stock kernels anew.
 WARPLOOM_TARGETS=sm86 cargo clippy --locked --workspace --all-targets -- -D warnings
 
+scripts/install-package.sh
+# The Python tests keep only one core busy, so they run beside the Rust ones.
+scripts/test-python.sh >target/python-tests.log 2>&1 &
+python_tests=$!
+trap 'wait; cat target/python-tests.log' EXIT
+
 # Tests on a GPU must neither read nor change the user's tuning results.
 export WARPLOOM_TUNING=$PWD/target/tuning
 cargo test --locked --workspace --no-fail-fast
@@ -13,5 +19,4 @@ cargo test --locked --workspace --no-fail-fast
 if [[ -n ${WARPLOOM_VECTORS:-} ]]; then
     cargo test --locked --workspace --no-fail-fast --tests -- --ignored golden::
 fi
-
-scripts/test-python.sh
+wait $python_tests
