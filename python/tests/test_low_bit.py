@@ -61,6 +61,9 @@ def test_sage_options_are_ignored_or_refused(device):
     assert_quantized(coarsest, attend(scores(q, k), v), limit=0.23 if multiplies("e2m1", device) else 0.03)
     with pytest.raises(ValueError, match="`attn_mask`"):
         warploom.sageattn3_blackwell(q, k, v, attn_mask=q)
+    for entry in (warploom.sageattn, warploom.sageattn3_blackwell):
+        with pytest.raises(TypeError, match="`tokens_first`"):
+            entry(q, k, v, tokens_first=True)
     for option in ("tensor_layout", "qk_quant_gran", "pv_accum_dtype"):
         with pytest.raises(ValueError, match=f"`{option}`"):
             warploom.sageattn_qk_int8_pv_fp8_cuda(q, k, v, **{option: "other"})

@@ -11,7 +11,7 @@ from stand_in_comfy import Patcher, patched
 from support import gaussian, python, script
 
 import warploom
-from warploom.comfy import _flux, _host, _spike
+from warploom.comfy import _flux, _host, _spike, nodes
 from warploom.step_cache import step_index, step_mode
 
 SLOT = "optimized_attention_override"
@@ -48,6 +48,16 @@ def test_a_node_changes_only_its_clone(name):
     clone = patched(model, name)
     assert (model.model_options, model.hooks) == ({"transformer_options": {}}, [])
     assert clone.clone().model_options == clone.model_options != model.model_options
+
+
+def test_an_older_comfy_kitchen_does_not_stop_the_nodes(monkeypatch, caplog):
+    monkeypatch.setattr("comfy_kitchen.constraints.FunctionConstraints", lambda params=None: None)
+    assert len(nodes.load()[0]) == 3 and "update that to 0.2.44" in caplog.text
+
+
+def test_attention_after_spike_is_refused():
+    with pytest.raises(ValueError, match="before the spike node"):
+        patched(patched(Patcher(), "Spike"), "Attention")
 
 
 def test_settings_are_checked():

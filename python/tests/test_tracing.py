@@ -86,6 +86,8 @@ TRACERS = {
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_tracers_record_the_operator(tracer):
+    if tracer == "jit" and not hasattr(torch.jit, "trace"):
+        pytest.skip("PyTorch 2.14 has dropped it")
     traced = TRACERS[tracer](Projection(), gaussian("cpu", 5, 32), gaussian("cpu", 16, 32))
     x, weight = gaussian("cpu", 5, 32), gaussian("cpu", 16, 32)
     assert_close(traced(x, weight), product(x, weight).relu())

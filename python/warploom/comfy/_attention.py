@@ -15,7 +15,7 @@ from .._routed import sol_attn
 from ..step_cache import first_step
 from ._host import Declined, ModelCall, model_call, patched_clone, require
 from ._node import Node, choice, number, whole
-from ._override import AttentionCall, override_attention
+from ._override import HAS_SPIKE, AttentionCall, override_attention
 
 BLOCK = 64
 OPERATORS = {"exact": "attention", "8-bit": "int8_attention", "Sol": "sol_attn", "Draft": "draft_attention"}
@@ -96,6 +96,8 @@ class WarploomAttention(Node):
         height: int = 0,
         width: int = 0,
     ) -> tuple[Any]:
+        if model.model_options["transformer_options"].get(HAS_SPIKE):
+            raise ValueError(f"put {self.TITLE} before the spike node, or it takes every call from that one")
         self.check(attention=attention, start=start, keep=keep, frames=frames, height=height, width=width)
         grid = frames, height, width
         if any(grid) and not all(grid):

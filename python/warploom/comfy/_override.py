@@ -11,6 +11,8 @@ from torch import Tensor
 from ._host import REFUSALS, Declined, reporter
 
 SLOT = "optimized_attention_override"
+#: Among the same options, it says that the spike node has been applied.
+HAS_SPIKE = "warploom_has_spike"
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from ._host import (
     require,
 )
 from ._node import Node, choice, number
-from ._override import AttentionCall, override_attention
+from ._override import HAS_SPIKE, AttentionCall, override_attention
 
 #: A block works in about this many times the memory of its attention's result, and the cache leaves that free.
 WORKING_SPACE = 24
@@ -110,6 +110,7 @@ class WarploomSpike(Node):
 
         patch_single_blocks(clone, self.TITLE, labelling)
         override_attention(clone, self.TITLE, schedule.attend)
+        clone.model_options["transformer_options"][HAS_SPIKE] = True
         clone.add_wrapper_with_key(hooks.WrappersMP.PREDICT_NOISE, KEY, evaluate)
         clone.add_callback_with_key(hooks.CallbacksMP.ON_CLEANUP, KEY, lambda _: schedule.cache.clear())
         return (clone,)
