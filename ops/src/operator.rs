@@ -90,7 +90,8 @@ impl Operators {
     /// Whether the device's tensor cores take this float type as it is. Kernels widen one that they do not.
     pub fn multiplies(&self, element: Element) -> bool {
         let first = match element {
-            Element::E2m1 => 100,
+            // A later GPU with no target of its own runs older code.
+            Element::E2m1 => return self.best_code(StockKernel::NativeScaledProduct).is_some(),
             Element::E4m3 | Element::E5m2 => 89,
             Element::Bf16 => 80,
             Element::F16 => 0,
