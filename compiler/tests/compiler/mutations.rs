@@ -184,6 +184,11 @@ fn tensor_memory() {
 }
 
 #[test]
+fn block_scales_in_registers() {
+    check("scaled", "M=256 Bytes=96", "sm120", "warps: 4, depth: 2");
+}
+
+#[test]
 fn warps_that_read_what_tma_loads() {
     check_dots("sm120", "warps: 4");
 }

@@ -45,6 +45,12 @@ fn products_take_the_best_instruction_of_each_target() {
         (Int8Attention, &[], 2),
         (Int8BlockSparseAttention, &[], 2),
         (SolBlockTail, &[], 2),
+        (Int8KeyMaskedAttention, &[], 2),
+        (Int8MaskedAttention, &[], 2),
+        (Int8TemporalAttention, &[], 2),
+        (Int8Product, &[], 2),
+        (LinearSwiglu, &[("X", "bf16")], 1),
+        (AwqProduct, &[("T", "f16")], 0),
     ];
     for (kernel, choices, column) in cases {
         let specializations = manifest_of(kernel).specializations.iter();

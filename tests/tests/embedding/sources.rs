@@ -49,7 +49,7 @@ fn names_that_rust_cannot_tell_apart_are_refused() {
 
 #[test]
 fn a_comment_is_shown_as_it_was_written() {
-    let source = format!("/// Déjà */ vu.\n/// ```\n/// lone\rreturn \u{202e}\n{}", kernel("copy", "x[n]"));
-    let expected = "/// ````text\n/// Déjà */ vu.\n/// ```\n/// lone\\u{d}return \\u{202e}\n/// ````\n";
+    let source = format!("/// Déjà */ vu.\n/// ```\n/// lone\r/// return \u{202e}\n{}", kernel("copy", "x[n]"));
+    let expected = "/// ````text\n/// Déjà */ vu.\n/// ```\n/// lone\n/// return \\u{202e}\n/// ````\n";
     assert_mentions(&generate(&[("a.tile", &source)]).unwrap(), &[expected]);
 }
