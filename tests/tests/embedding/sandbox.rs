@@ -82,8 +82,11 @@ impl Sandbox {
         );
         for package in CRATES.map(|suffix| format!("warploom{suffix}-{}", env!("CARGO_PKG_VERSION"))) {
             let archive = self.path(&format!("packed/package/{package}.crate"));
-            succeeds(Command::new("tar").arg("-xzf").arg(archive).current_dir(self.path("registry")));
-            write(&self.path("registry"), &format!("{package}/.cargo-checksum.json"), r#"{"files": {}}"#);
+            succeeds(Command::new("tar").arg("-xzf").arg(&archive).current_dir(self.path("registry")));
+            // `cargo install` holds each crate to the checksum in the packaged lock file.
+            let sum = succeeds(Command::new("sha256sum").arg(archive));
+            let checksums = format!(r#"{{"files": {{}}, "package": "{}"}}"#, &sum[..64]);
+            write(&self.path("registry"), &format!("{package}/.cargo-checksum.json"), &checksums);
         }
     }
 
