@@ -1,6 +1,8 @@
 //! Memory that the launches of one call share. The caller allocates it, as the last of the outputs.
 
 use crate::check::{ensure, refusal};
+use crate::operator::check_outputs;
+use crate::parts::check_apart;
 use crate::{Error, Output};
 use warploom_runtime::{Element, TensorView};
 
@@ -54,4 +56,15 @@ impl Scratch {
         self.bytes += bytes.next_multiple_of(PART_ALIGNMENT);
         Ok(part)
     }
+}
+
+/// A tensor that a call may read, under its name.
+pub(crate) type Input<'a> = (&'static str, Option<TensorView<'a>>);
+
+/// The scratch of a call. No one launch sees all that the call reads and all that it writes, so overlap is refused here.
+pub(crate) fn checked_scratch(wanted: &[Output], outputs: &[TensorView], inputs: &[Input]) -> Result<Scratch, Error> {
+    check_outputs(wanted, outputs)?;
+    let written: Vec<_> = wanted.iter().map(|output| output.name).zip(outputs.iter().copied()).collect();
+    check_apart(&written, inputs)?;
+    Scratch::of(outputs, [])
 }

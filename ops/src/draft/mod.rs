@@ -6,9 +6,8 @@ mod partition;
 mod plan;
 mod scaled;
 
-use crate::check::{self, ensure, refusal};
-use crate::operator::check_outputs;
-use crate::scratch::Scratch;
+use crate::check::{self, refusal};
+use crate::scratch::{Scratch, checked_scratch};
 use crate::{Attention, Error, Launcher, Operator, Operators, Output, Outputs, StockKernel, attention};
 pub use frame::draft_partition;
 use launches::Parts;
@@ -177,10 +176,8 @@ impl<'a> Plan<'a> {
 
     /// Gives the scratch.
     fn check(&self, outputs: &[TensorView]) -> Result<Scratch, Error> {
-        let (wanted, inputs) = (self.outputs()?, [self.call.q, self.call.k, self.call.v]);
-        check_outputs(&wanted, outputs)?;
-        check_apart(&wanted, outputs, &inputs)?;
-        Scratch::of(outputs, inputs)
+        let inputs = [("q", Some(self.call.q)), ("k", Some(self.call.k)), ("v", Some(self.call.v))];
+        checked_scratch(&self.outputs()?, outputs, &inputs)
     }
 
     fn launches(&self, outputs: &[TensorView], scratch: &Scratch, launch: Launcher) -> Result<(), Error> {
@@ -210,16 +207,6 @@ impl<'a> DraftAttention<'a> {
     fn heads_first(&self) -> Result<[TensorView<'a>; 3], Error> {
         Ok([self.q.transpose(1, 2)?, self.k.transpose(1, 2)?, self.v.transpose(1, 2)?])
     }
-}
-
-/// No one launch sees all arguments, and a refusal must come before the first.
-fn check_apart(wanted: &[Output], outputs: &[TensorView], inputs: &[TensorView]) -> Result<(), Error> {
-    for (at, (Output { name, .. }, view)) in wanted.iter().zip(outputs).enumerate() {
-        let shares =
-            view.may_repeat_an_element() || inputs.iter().chain(&outputs[..at]).any(|other| view.may_overlap(other));
-        ensure!(!shares, name, "shares memory with itself or another argument; give it memory of its own");
-    }
-    Ok(())
 }
 
 impl Operator for DraftAttention<'_> {

@@ -1,10 +1,9 @@
 //! All that comes after the attention.
 
-use super::checked_scratch;
 use super::layer::{Activations, Layer};
 use super::ranges::{ModulationRange, Segment, segments};
 use crate::check::{self, ensure, like};
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, checked_scratch};
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use warploom_runtime::Element::{Bf16, E4m3, F16, F32};
 use warploom_runtime::TensorView;

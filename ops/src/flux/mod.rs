@@ -10,16 +10,12 @@ pub use layer::Layer;
 pub use prepare::{SsbPrepare, split_heads, ssb_prepare};
 pub use ranges::ModulationRange;
 
-use crate::operator::check_outputs;
-use crate::parts::check_apart;
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, checked_scratch};
 use crate::{Attention, Error, Launcher, Operator, Operators, Output, Outputs, Precision, attention};
 use warploom_runtime::Element::{E4m3, F16, U8};
 use warploom_runtime::TensorView;
 
 const HEAD_SIZE: usize = 128;
-
-type Input<'a> = (&'static str, Option<TensorView<'a>>);
 
 /// [`SsbPrepare`], [`Attention`] and [`SsbFinish`].
 ///
@@ -116,12 +112,4 @@ impl Operator for FluxSingleBlock<'_> {
     fn launches_on(&self, operators: &Operators, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         self.each_stage(outputs, |stage, views| stage.launches_on(operators, views, launch))
     }
-}
-
-/// The scratch of a call. No one launch sees all that the call reads and all that it writes, so overlap is refused here.
-fn checked_scratch(wanted: &[Output], outputs: &[TensorView], inputs: &[Input]) -> Result<Scratch, Error> {
-    check_outputs(wanted, outputs)?;
-    let written: Vec<_> = wanted.iter().map(|output| output.name).zip(outputs.iter().copied()).collect();
-    check_apart(&written, inputs)?;
-    Scratch::of(outputs, [])
 }

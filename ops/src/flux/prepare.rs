@@ -1,11 +1,11 @@
 //! All that comes before the attention.
 
+use super::HEAD_SIZE;
 use super::layer::{Activations, Layer};
 use super::ranges::{ModulationRange, Segment, segments};
-use super::{HEAD_SIZE, Input, checked_scratch};
 use crate::check::{self, ensure, like, refusal};
 use crate::floats::{by_type, retyped};
-use crate::scratch::Scratch;
+use crate::scratch::{Input, Scratch, checked_scratch};
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use warploom_runtime::Element::{Bf16, E4m3, E5m2, F16, F32, I32};
 use warploom_runtime::{TensorView, Value};
