@@ -1,16 +1,17 @@
 //! Arithmetic on each element.
 
-use super::numbers::hold;
+use super::numbers::{cast, hold};
 use super::{Held, Tile};
 use crate::machine::{self, Binary, Compare, Emitter, Register};
 use crate::plan::Type;
 use itertools::Itertools;
 use warploom_dsl::ir::{BinaryOp, CompareOp, Op, UnaryOp};
 use warploom_dsl::ssa::Value;
+use warploom_targets::Target;
 use warploom_types::Element;
 
 pub fn apply(m: &Emitter, op: &Op, args: &[Tile], ty: &Type) -> Held {
-    if matches!(op, Op::Binary(_) | Op::Fma) && ty.element.bits() == 16 {
+    if matches!(op, Op::Binary(_) | Op::Fma) && args[1].ty.element.bits() == 16 {
         return super::pairs::apply(m, op, args);
     }
     let (element, args) = (args[0].ty.element, args.iter().map(|arg| arg.elements(m)).collect::<Vec<_>>());
@@ -22,6 +23,15 @@ pub fn apply(m: &Emitter, op: &Op, args: &[Tile], ty: &Type) -> Held {
         _ => m.op(machine::Op::Fma, &[args[0][at], args[1][at], args[2][at]], Register::F32),
     };
     hold(m, ty.element, (0..args[0].len()).map(compute).collect())
+}
+
+/// An `fma` of f32 whose result is narrower. The odd one of the two f32 around it rounds as the exact result would.
+pub fn narrowing_fma(m: &Emitter, target: &Target, args: &[Tile], to: Element) -> Held {
+    let to_odd = |at: usize| {
+        let [below, above] = m.fma_bounds([0, 1, 2].map(|operand| args[operand].held[at]));
+        m.select(m.nonzero(m.and(m.reinterpret(below, Register::I32), 1)), below, above)
+    };
+    cast(m, target, Tile { held: &(0..args[0].held.len()).map(to_odd).collect_vec(), ..args[0] }, to)
 }
 
 /// If `lazy`, a warp whose factors are all 1 skips the multiplication.

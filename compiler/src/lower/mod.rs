@@ -272,6 +272,9 @@ impl Role<'_> {
                 .into_iter()
                 .map(|at| self.m.add(self.thread.origin(ty.layout(), 0), at))
                 .collect(),
+            Fma if args[0].ty.element != ty.element => {
+                elementwise::narrowing_fma(self.m, self.plan.source.target, args, ty.element)
+            }
             Unary(_) | Binary(_) | Compare(_) | Select | Fma => elementwise::apply(self.m, op, args, ty),
             Cast => numbers::cast(self.m, self.plan.source.target, args[0], ty.element),
             Bitcast => numbers::bitcast(self.m, args[0], ty),

@@ -1,7 +1,7 @@
 //! Finds arithmetic whose operands and result all fit in 16 bits, so that one instruction can do two elements.
 //!
 //! f32 has more than twice the precision of either type, so a sum or a product that is rounded to it and then to 16 bits
-//! is the same as one that is rounded once.
+//! is the same as one that is rounded once. That does not hold for an `fma`, which must itself have the narrow type.
 
 use warploom_dsl::ir::{BinaryOp, Builder, Inst, Op, Program, Type};
 use warploom_dsl::ssa::{Kind, Value};
@@ -15,18 +15,20 @@ const MOST_OFFSET: f64 = 64.0;
 pub fn narrow(program: &Program, target: &Target) -> Program {
     let definitions = program.definitions();
     super::rewrite(program, &mut |builder, inst| {
-        let (Some(Op::Cast), &[source], &[result]) = (inst.op(), &inst.args[..], &inst.results[..]) else {
-            return false;
+        let (source, result) = match (inst.op(), &inst.args[..], &inst.results[..]) {
+            (Some(Op::Cast), &[source], &[result]) => (source, result),
+            (Some(Op::Fma), _, &[result]) => (result, result),
+            _ => return false,
         };
         let Type { element, ref shape } = *program.type_of(result);
         let narrower = Narrower { program, definitions: &definitions, element };
         let narrows = has_pairs(target, element)
             && !shape.is_empty()
-            && program.type_of(source).element == F32
+            && (source == result || program.type_of(source).element == F32)
             && narrower.rounds_once(source);
         if narrows {
-            let narrowed = narrower.rebuild(builder, source);
-            builder.append(Kind::Op(Op::Cast), vec![narrowed], vec![result]);
+            let (op, args) = narrower.narrowed(builder, source);
+            builder.append(Kind::Op(op), args, vec![result]);
         }
         narrows
     })
@@ -57,8 +59,7 @@ impl Narrower<'_> {
         let Some((op, args)) = self.origin(value) else { return false };
         let is_short = match op {
             Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul) => true,
-            // With a wider factor, f32 would round the sum too often to pass for exact.
-            Op::Fma => args[..2].iter().any(|&factor| self.is_nibble(factor)),
+            Op::Fma => self.program.type_of(value).element == self.element,
             _ => false,
         };
         is_short && args.iter().all(|&arg| self.is_exact(arg))
@@ -93,11 +94,18 @@ impl Narrower<'_> {
     }
 
     fn rebuild(&self, builder: &mut Builder, value: Value) -> Value {
+        match self.narrowed(builder, value) {
+            (Op::Cast, args) if self.program.type_of(args[0]).element == self.element => args[0],
+            (op, args) => builder.op(op, &args, Type { element: self.element, ..self.program.type_of(value).clone() }),
+        }
+    }
+
+    /// The operation and the operands that give `value` in 16 bits.
+    fn narrowed(&self, builder: &mut Builder, value: Value) -> (Op, Vec<Value>) {
         let inst = self.definitions[value.index()].expect("only operations are narrowed");
-        let ty = Type { element: self.element, ..self.program.type_of(value).clone() };
         match inst.op().expect("a definition is an operation") {
-            Op::Cast => builder.op(Op::Cast, &inst.args, ty),
-            &Op::Constant(literal) => builder.op(Op::Constant(self.element.encode(F32.decode(literal))), &[], ty),
+            Op::Cast => (Op::Cast, inst.args.clone()),
+            &Op::Constant(literal) => (Op::Constant(self.element.encode(F32.decode(literal))), Vec::new()),
             op => {
                 let mut args: Vec<Value> = inst.args.iter().map(|&arg| self.rebuild(builder, arg)).collect();
                 // Widening an integer ends in an addition, which can take the offset too.
@@ -105,7 +113,7 @@ impl Narrower<'_> {
                 if let (Op::Binary(_), Some(cast), true) = (op, first, self.is_nibble(value)) {
                     args[0] = cast.args[0];
                 }
-                builder.op(op.clone(), &args, ty)
+                (op.clone(), args)
             }
         }
     }

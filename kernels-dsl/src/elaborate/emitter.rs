@@ -138,7 +138,7 @@ impl Emitter {
             (&Op::Unary(op), &[a]) => arithmetic::unary(op, element, a),
             (&Op::Binary(op), &[a, b]) => arithmetic::binary(op, element, a, b),
             (&Op::Compare(op), &[a, b]) => arithmetic::compare(op, element, a, b),
-            (Op::Fma, &[a, b, c]) => arithmetic::fma(a, b, c),
+            (Op::Fma, &[a, b, c]) => arithmetic::fma(result, a, b, c),
             (Op::Cast, &[a]) => cast(a, element, result),
             (Op::Bitcast, &[a]) => a,
             _ => return None,

@@ -192,7 +192,9 @@ impl<'m> Elaborator<'m> {
     }
 
     pub(super) fn fma(&mut self, operands: [&Val<'m>; 3]) -> Checked<Val<'m>> {
-        self.apply(Domain::Floats, operands, |own, values| own.ir.elementwise(Op::Fma, &values))
+        let ty = self.common_type(&operands)?;
+        let result = if ty.element.is_float() { ty } else { Type::scalar(Element::F32) };
+        self.apply(Domain::Floats, operands, |own, values| own.ir.op(Op::Fma, &values, result))
     }
 
     pub(super) fn ceil_div(&mut self, a: &Val<'m>, b: &Val<'m>) -> Checked<Val<'m>> {

@@ -14,7 +14,7 @@ pub fn compute(op: &Op, args: &[Operand], result: &Type) -> Tile {
             all.map(|i| arithmetic::compare(op, a.ty.element, a.data[i], b.data[i])).collect()
         }
         (Op::Select, [mask, a, b]) => all.map(|i| if mask.data[i].0 != 0 { a.data[i] } else { b.data[i] }).collect(),
-        (Op::Fma, [a, b, c]) => all.map(|i| arithmetic::fma(a.data[i], b.data[i], c.data[i])).collect(),
+        (Op::Fma, [a, b, c]) => all.map(|i| arithmetic::fma(result.element, a.data[i], b.data[i], c.data[i])).collect(),
         (Op::Cast, [a]) => a.data.iter().map(|&x| cast(x, a.ty.element, result.element)).collect(),
         (Op::Bitcast, [a]) => bitcast(a, result.element),
         (Op::Reshape, [a]) => a.data.into(),

@@ -114,6 +114,23 @@ pub fn holds<T: PartialOrd>(op: CompareOp, a: T, b: T) -> bool {
 }
 
 #[inline]
-pub fn fma(a: Literal, b: Literal, c: Literal) -> Literal {
-    from_float(float(a).mul_add(float(b), float(c)))
+pub fn fma(result: Element, a: Literal, b: Literal, c: Literal) -> Literal {
+    let [a, b, c] = [a, b, c].map(float);
+    match result {
+        Element::F32 => from_float(a.mul_add(b, c)),
+        _ => result.encode_f32(fma_to_odd(a, b, c)),
+    }
+}
+
+/// Of the two f32 around an inexact result, the odd one. It rounds to a narrower type as the exact result would.
+fn fma_to_odd(a: f32, b: f32, c: f32) -> f32 {
+    let (nearest, product, addend) = (a.mul_add(b, c), f64::from(a) * f64::from(b), f64::from(c));
+    let [small, large] = if product.abs() < addend.abs() { [product, addend] } else { [addend, product] };
+    let sum = large + small;
+    let error = (sum - f64::from(nearest)) + (small - (sum - large));
+    match nearest.to_bits() % 2 {
+        0 if error > 0.0 => nearest.next_up(),
+        0 if error < 0.0 => nearest.next_down(),
+        _ => nearest,
+    }
 }

@@ -54,7 +54,7 @@ pub enum Op {
     Compare(CompareOp),
     /// `condition, if_true, if_false`.
     Select,
-    /// `a · b + c` in f32, rounded once. Nothing else is ever fused.
+    /// `a · b + c` of f32 operands, rounded once to the float type of the result. Nothing else is ever fused.
     Fma,
     /// Converts the value. To a float: through f32, to nearest even; e2m1, e4m3 and e5m2 saturate, and e8m0 rounds up.
     /// Float to integer: toward zero, saturating, NaN to 0. Integer to integer: wraps. To bool: `x != 0`.

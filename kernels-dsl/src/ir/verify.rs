@@ -91,7 +91,7 @@ fn is_sound_elementwise(op: &Op, args: &[&Type], result: &Type) -> bool {
             (&Op::Binary(op), &[a, b]) => a == element && b == element && takes_binary(op, a),
             (Op::Compare(_), &[a, b]) => a == b && takes_binary(BinaryOp::Add, a) && element == Bool,
             (Op::Select, &[Bool, a, b]) => a == element && b == element,
-            (Op::Fma, [F32, F32, F32]) => element == F32,
+            (Op::Fma, [F32, F32, F32]) => element.is_float(),
             (Op::Cast, [_]) => true,
             _ => false,
         }

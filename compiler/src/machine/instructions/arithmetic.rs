@@ -62,6 +62,11 @@ impl Emitter {
         self.pure(format!("lop3.b32 $0, $1, {mask:#x}, $2, 0x6a;"), &[value, flips], I32)
     }
 
+    /// `a · b + c` in f32, rounded down and rounded up.
+    pub fn fma_bounds(&self, operands: [Value; 3]) -> [Value; 2] {
+        ["rm", "rp"].map(|rounding| self.pure(format!("fma.{rounding}.f32 $0, $1, $2, $3;"), &operands, F32))
+    }
+
     /// `a · b + c` on words of two f16 or bf16.
     pub fn fma_pair(&self, element: Element, operands: [Value; 3]) -> Value {
         self.pure(format!("fma.rn.{element}x2 $0, $1, $2, $3;"), &operands, I32)

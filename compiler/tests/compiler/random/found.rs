@@ -2,7 +2,6 @@
 
 use crate::harness::Case;
 use std::sync::Arc;
-use warploom_compiler::compile;
 use warploom_runtime::Device;
 use warploom_simulator::Simulator;
 use warploom_types::HostTensor;
@@ -16,9 +15,13 @@ fn integers_that_no_matrix_unit_takes_are_multiplied_in_32_bits() {
 }
 
 #[test]
-fn a_decoding_fma_is_rounded_once_where_a_target_has_16_bit_arithmetic() {
-    let source = "kernel decode(codes: u8[8], scales: bf16[8], offsets: bf16[8], out y: bf16[8]) {
-        grid i in 0..1 { y[..] = fma(codes[..] as u4 as f32, scales[..] as f32, offsets[..] as f32) as bf16; }
+fn an_fma_is_rounded_once_to_its_own_type() {
+    let source = "kernel decode(codes: u8[8], scales: bf16[8], offsets: bf16[8], out y: bf16[3, 8]) {
+        grid i in 0..1 {
+            y[0, ..] = fma(codes[..] as u4 as f32, scales[..], offsets[..]) as bf16;
+            y[1, ..] = fma(codes[..] as u4 as bf16, scales[..], offsets[..]);
+            y[2, ..] = fma(3.0, scales[0], offsets[0]);
+        }
     }";
     // The product lies halfway between two bf16, and the sum too little below that for f32 to tell.
     let fill = |name: &str, element, shape: &[usize]| {
@@ -28,10 +31,8 @@ fn a_decoding_fma_is_rounded_once_where_a_target_has_16_bit_arithmetic() {
             _ => -1e-20,
         })
     };
-    for (targets, wanted) in [("sm75", 3.03125), ("sm80", 3.015625)] {
-        let case = Case { source, kernel: "decode", targets, fill, ..Case::default() };
-        let device: Arc<dyn Device> = Arc::new(Simulator::new(case.options().targets[0]));
-        let tensors = case.launch(&compile(&case.module(), &case.options()).unwrap(), &device).unwrap();
-        assert_eq!(tensors[3].as_ref().unwrap().to_f64(), [wanted; 8], "on {targets}");
-    }
+    let case = Case { source, kernel: "decode", targets: "sm75,sm80", fill, ..Case::default() };
+    let device: Arc<dyn Device> = Arc::new(Simulator::new(case.options().targets[0]));
+    let tensors = case.launch(&case.check(), &device).unwrap();
+    assert_eq!(tensors[3].as_ref().unwrap().to_f64(), [[3.03125; 8], [3.015625; 8], [3.015625; 8]].concat());
 }

@@ -56,7 +56,10 @@ impl Writer {
         let (left, right) = (&x.text, &y.text);
         match operator {
             "min" | "max" => x.with(format!("{operator}({left}, {right})"), bounds.map(|(a, b)| a.max(b))),
-            "fma" => x.with(format!("fma({left}, {right}, {left})"), bounds.map(|(a, b)| a * b + a)),
+            "fma" => {
+                let z = self.broadcast_partner(&x.shape, x.element);
+                x.with(format!("fma({left}, {right}, {})", z.text), bounds.zip(z.bound).map(|((a, b), c)| a * b + c))
+            }
             "/" if x.element.is_float() => x.with(format!("({left} / abs({right}))"), None),
             "*" => x.with(format!("({left} * {right})"), bounds.map(|(a, b)| a * b)),
             _ => x.with(format!("({left} {operator} {right})"), bounds.map(|(a, b)| a + b)),
@@ -67,14 +70,9 @@ impl Writer {
     fn decode(&mut self, x: Value) -> Value {
         let (codes, element) = (x.cast(self.pick(&[I4, U4, E2m1])).cast(F32), self.pick(&[F16, Bf16]));
         let [scale, zero] = [(); 2].map(|()| self.broadcast_partner(&codes.shape, element));
-        let text = match self.random.u8(..3) {
-            // This `fma` may skip its rounding to f32, so it is given sums that need none.
-            0 => format!(
-                "fma({}, {}, {})",
-                codes.text,
-                scale.tame(255, element).cast(F32).text,
-                zero.tame(255, element).cast(F32).text
-            ),
+        let text = match self.random.u8(..4) {
+            0 => format!("fma({}, {}, {})", codes.text, scale.cast(F32).text, zero.cast(F32).text),
+            3 => format!("fma(({} - 8.0) as {element}, {}, {})", codes.text, scale.text, zero.text),
             1 => format!("(({} - {}.0) * {})", codes.text, self.pick(&[8, 64, 300]), scale.cast(F32).text),
             _ => format!("({} * {})", codes.text, scale.cast(F32).text),
         };
