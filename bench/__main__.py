@@ -5,6 +5,7 @@ import datetime
 import os
 import sys
 import time
+from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
 
@@ -26,11 +27,11 @@ from . import (
     routed,
     sweep,
 )
-from .harness import Setting, compare
+from .harness import Case, Setting, compare
 from .results import Comparison, Entry, Row
 
 #: The docstring of each is the row's title. The peers that are slow to compile come last.
-ROWS = {
+ROWS: dict[str, Callable[[Setting], Iterator[Case]]] = {
     "gemm-bf16": gemm.plain,
     "gemm-gelu": gemm.with_gelu,
     "gemm-fp8": gemm.fp8,
@@ -51,14 +52,12 @@ ROWS = {
     "product-int8-odd": products.int8_other_shapes,
     "older-attention": older.dense,
     "older-int8": older.int8,
-    "untuned-gemm": sweep.products,
-    "untuned-attention": sweep.exact_attention,
-    "untuned-int8": sweep.int8_attention,
     "bandwidth-large": bandwidth.large,
     "bandwidth-unaligned": bandwidth.unaligned,
     "bandwidth-small": bandwidth.small,
     "block-flux": flux.single_block,
     "block-h3": h3.module,
+    **sweep.ROWS,
     "host-call": overhead.small_call,
     "host-compile": overhead.first_result,
     "attention-sparse": attention.sparse,
@@ -84,11 +83,14 @@ def describe_machine(setting: Setting) -> str:
 def describe(comparison: Comparison) -> str:
     def outcome(entry: Entry) -> str:
         error = "" if entry.error is None else f" (error {entry.error:.2g})"
-        figures = f"FAILS ({entry.failure})" if entry.failure else f"{entry.median:.4g} ms{error}"
+        peak = f" in {entry.peak_bytes / 2**20:.0f} MiB" if entry.peak_bytes else ""
+        figures = f"FAILS ({entry.failure})" if entry.failure else f"{entry.median:.4g} ms{peak}{error}"
         return f"{entry.name} {figures}"
 
     ratio = f"{comparison.speedup:.3f}x" if comparison.speedup else "-"
-    return f"  {comparison.workload:40} {ratio:>7}  " + "; ".join(map(outcome, [comparison.ours, *comparison.peers]))
+    share = f"{comparison.share_of_limit:.0%}" if comparison.share_of_limit else "-"
+    outcomes = "; ".join(map(outcome, [comparison.ours, *comparison.peers]))
+    return f"  {comparison.workload:56} {ratio:>7} {share:>4}  {outcomes}"
 
 
 def run_row(name: str, setting: Setting) -> Row:

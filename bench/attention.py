@@ -30,12 +30,17 @@ ERROR_LIMIT = 2**-8
 def reference(
     setting: Setting, q: Tensor, k: Tensor, v: Tensor, visible: Callable[[int, Tensor], Tensor]
 ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """Some rows of the first and last head, and how to take them from a result. `visible` masks a head's rows."""
+    """Some rows of the first and last head, and how to take them from a result.
+
+    `visible` masks a head's rows; if it is not bool, it is added to their scores.
+    """
     rows, heads = setting.sample(q.shape[2]), (0, -1)
 
     def exact(head: int) -> Tensor:
         scores = q[:, head, rows].double() @ k[:, head].double().mT * q.shape[-1] ** -0.5
-        return torch.matmul(scores.masked_fill(~visible(head, rows), -torch.inf).softmax(-1), v[:, head].double())
+        mask = visible(head, rows)
+        scores = scores + mask if mask.is_floating_point() else scores.masked_fill(~mask, -torch.inf)
+        return torch.matmul(scores.softmax(-1), v[:, head].double())
 
     return torch.stack([exact(head) for head in heads]), lambda o: torch.stack([o[:, head, rows] for head in heads])
 
@@ -52,23 +57,46 @@ def flash_attention_3(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Callable
     return call
 
 
-def cudnn(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
-    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-        return F.scaled_dot_product_attention(q, k, v, is_causal=causal)
+def sdpa(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
+    with sdpa_kernel(backend):
+        return F.scaled_dot_product_attention(q, k, v, enable_gqa=q.shape[1] != k.shape[1], **options)
+
+
+def by_head(setting: Setting, batch: int, heads: int, queries: int, keys: int, size: int) -> list[Tensor]:
+    """Tokens before heads, as a model's projections leave them."""
+    return [setting.gaussian(batch, length, heads, size).transpose(1, 2) for length in (queries, keys, keys)]
+
+
+def exact_case(
+    setting: Setting, q: Tensor, k: Tensor, v: Tensor, causal: bool = False, mask: Tensor | None = None
+) -> Case:
+    (batch, heads, queries, size), keys = q.shape, k.shape[2]
+    positions, options = torch.arange(keys, device=setting.device), {"is_causal": causal, "attn_mask": mask}
+    peers: dict[str, Callable[[], Tensor]] = {"cuDNN": partial(sdpa, SDPBackend.CUDNN_ATTENTION, q, k, v, **options)}
+    if mask is None:
+        peers["FlashAttention-3"] = flash_attention_3(q, k, v, causal)
+    else:
+        peers["PyTorch's efficient attention"] = partial(sdpa, SDPBackend.EFFICIENT_ATTENTION, q, k, v, **options)
+
+    def visible(head: int, rows: Tensor) -> Tensor:
+        if mask is None:
+            return (positions <= rows[:, None]) | (not causal)
+        return mask.expand(batch, heads, queries, keys)[:, head, rows]
+
+    return Case(
+        f"B{batch} H{heads} {queries}×{keys} D{size}" + (" causal" if causal else ""),
+        partial(warploom.attention, q, k, v, attn_mask=mask, is_causal=causal),
+        peers,
+        *reference(setting, q, k, v, visible),
+        ERROR_LIMIT,
+        operations=(2 if causal else 4) * q.numel() * keys,
+        bytes_moved=2 * (q.nbytes + k.nbytes),
+    )
 
 
 def dense_case(setting: Setting, batch: int, heads: int, queries: int, keys: int, size: int, causal: bool) -> Case:
-    # Tokens before heads, as a model's projections leave them.
-    q, k, v = (setting.gaussian(batch, length, heads, size).transpose(1, 2) for length in (queries, keys, keys))
-    positions = torch.arange(keys, device=setting.device)
-    return Case(
-        f"B{batch} H{heads} {queries}×{keys} D{size}" + (" causal" if causal else ""),
-        partial(warploom.attention, q, k, v, is_causal=causal),
-        {"FlashAttention-3": flash_attention_3(q, k, v, causal), "cuDNN": partial(cudnn, q, k, v, causal)},
-        *reference(setting, q, k, v, lambda _, rows: (positions <= rows[:, None]) | (not causal)),
-        ERROR_LIMIT,
-        operations=(2 if causal else 4) * batch * heads * queries * keys * size,
-    )
+    q, k, v = by_head(setting, batch, heads, queries, keys, size)
+    return exact_case(setting, q, k, v, causal)
 
 
 def dense(setting: Setting) -> Iterator[Case]:
@@ -77,9 +105,9 @@ def dense(setting: Setting) -> Iterator[Case]:
         yield dense_case(setting, *shape)
 
 
-def sparse_case(setting: Setting, block: int) -> Case:
+def sparse_case(setting: Setting, block: int, heads: int = 56, tokens: int = 37775, size: int = 128) -> Case:
     # Whole blocks, since FlexAttention is at its fastest when none needs a mask.
-    heads, blocks, size = setting.size(56, 1), setting.size(37775 // block, 3), 128
+    heads, blocks = setting.size(heads, 1), setting.size(tokens // block, 3)
     length, kept = blocks * block, round(blocks * KEPT_SHARE)
     q, k, v = (setting.gaussian(1, heads, length, size) for _ in range(3))
     lists = torch.rand(1, heads, blocks, blocks, device=setting.device).argsort(-1).int()

@@ -110,6 +110,7 @@ def cases(
             lambda y: own.decoded(y)[rows].float(),
             own.error_limit,
             yardsticks=yardsticks(own, x),
+            bytes_moved=own.bytes_moved * x.numel(),
         )
 
     workloads = chain(quantizers(x), norms(x, rows), rotations(x, rows))

@@ -13,12 +13,14 @@ Clock = Callable[[Call], float]
 FLUSH_BYTES = 256 << 20
 ROUND_MILLISECONDS = 80
 LEAST_REPEATS = 3
+#: The calls that tell how many fit in a round.
+PROBES = 2
 #: Few enough calls that the driver's queue never fills, which would make the host wait for the GPU.
 BURST_CALLS = 200
 BURSTS = 10
 
 
-def device_time(call: Call) -> float:
+def device_time(call: Call, milliseconds: float = ROUND_MILLISECONDS) -> float:
     """The median time between CUDA events round the call, from a cold L2, after a warm-up."""
     flush = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
 
@@ -32,7 +34,7 @@ def device_time(call: Call) -> float:
         torch.cuda.synchronize()
         return [start.elapsed_time(end) for start, end in events], events[0][0].elapsed_time(events[-1][1]) / repeats
 
-    repeats = max(LEAST_REPEATS, round(ROUND_MILLISECONDS / run(LEAST_REPEATS)[1]))
+    repeats = max(LEAST_REPEATS, round(milliseconds / run(PROBES)[1]))
     warm_up = repeats // 4
     return statistics.median(run(warm_up + repeats)[0][warm_up:])
 

@@ -13,6 +13,8 @@ from .attention import reference
 from .harness import Case, Setting
 
 KEPT_SHARE = 0.2
+#: Heads, frames, height, width and the tokens of the prefix.
+VIDEO = (56, 37, 24, 42, 479)
 #: That of 8-bit attention on Gaussian inputs, against full precision on the same route.
 ERROR_LIMIT = 0.03
 
@@ -23,10 +25,10 @@ def kitchen(*tokens: Tensor) -> Tensor:
     return result.transpose(1, 2)
 
 
-def case(setting: Setting, is_smooth: bool) -> Case:
-    frames, height, width, prefix = setting.size(37, 2), setting.size(24, 7), setting.size(42, 16), setting.size(479, 5)
+def case(setting: Setting, is_smooth: bool, sizes: tuple[int, ...] = VIDEO) -> Case:
+    heads, frames, height, width, prefix = map(setting.size, sizes, (1, 2, 7, 16, 5))
     make = setting.smooth if is_smooth else setting.gaussian
-    q, k, v = (make(1, prefix + frames * height * width, setting.size(56, 1), 128) for _ in range(3))
+    q, k, v = (make(1, prefix + frames * height * width, heads, 128) for _ in range(3))
     shape = (frames, height, width)
     ours = partial(
         warploom.draft_attention, q, k, v, video_shape=shape, prefix_tokens=prefix, sparsity_ratio=1 - KEPT_SHARE
@@ -43,6 +45,8 @@ def case(setting: Setting, is_smooth: bool) -> Case:
         {"Comfy Kitchen's Sol": partial(kitchen, q, k, v)},
         *reference(setting, by_head[0], by_head[1], by_head[2], lambda head, rows: kept[head][blocks[rows]][:, blocks]),
         ERROR_LIMIT,
+        operations=4 * q.numel() * (prefix + KEPT_SHARE * (q.shape[1] - prefix)),
+        operand_bits=8,
     )
 
 

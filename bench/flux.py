@@ -84,22 +84,24 @@ def rotations(setting: Setting, tokens: int) -> Tensor:
     return torch.stack([angles.cos(), -angles.sin(), angles.sin(), angles.cos()], -1).view(1, 1, tokens, -1, 2, 2)
 
 
-def single_block(setting: Setting) -> Iterator[Case]:
+def single_block(setting: Setting, batch: int = 1, tokens: int = TOKENS) -> Iterator[Case]:
     """FLUX single-stream block, fp8 weights"""
-    tokens, channels = setting.size(TOKENS, 9), setting.size(CHANNELS, HEAD)
-    x, vec, pe = setting.gaussian(1, tokens, channels), setting.gaussian(1, channels), rotations(setting, tokens)
+    tokens, channels = setting.size(tokens, 9), setting.size(CHANNELS, HEAD)
+    x, vec = setting.gaussian(batch, tokens, channels), setting.gaussian(batch, channels)
+    pe = rotations(setting, tokens)
     block = Block.random(setting, channels)
     update = block.widened(torch.float64).eager(x.double(), vec.double(), pe, plain_rope) - x
-    peers = {"eager bf16": partial(block.widened(torch.bfloat16).eager, x, vec, pe, kitchen_rope)}
+    peers = {"eager bf16": partial(block.widened(x.dtype).eager, x, vec, pe, kitchen_rope)}
     for name, precision in [("exact", "exact"), ("8-bit", "int8")]:
         options: dict[str, Any] = {"precision": precision}
         yield Case(
-            f"S{TOKENS} C{CHANNELS}, {name} attention",
+            f"B{batch} S{tokens} C{channels}, {name} attention",
             partial(warploom.flux_single_block, x, vec, pe, *block.arguments, **options),
             {**peers},
             update,
             lambda y: y.double() - x,
             ERROR_LIMIT,
-            operations=24 * tokens * channels**2 + 4 * tokens**2 * channels,
+            operations=batch * (24 * tokens * channels**2 + 4 * tokens**2 * channels),
+            operand_bits=8,
             shows_memory=True,
         )

@@ -28,7 +28,17 @@ def product_case(
     (m, k), n = x.shape, len(weight)
     rows = setting.sample(m)
     expected = epilogue(x.float()[rows].double() @ weight.double().T)
-    return Case(f"{m}×{n}×{k}", ours, peers, expected, lambda y: y[rows], ERROR_LIMIT, operations=2 * m * n * k)
+    return Case(
+        f"{m}×{n}×{k}",
+        ours,
+        peers,
+        expected,
+        lambda y: y.flatten(0, -2)[rows],
+        ERROR_LIMIT,
+        operations=2 * m * n * k,
+        bytes_moved=x.nbytes + weight.nbytes + 2 * m * n,
+        operand_bits=min(16, 8 * x.element_size()),
+    )
 
 
 def operands(setting: Setting) -> Iterator[tuple[Tensor, Tensor]]:
@@ -36,31 +46,37 @@ def operands(setting: Setting) -> Iterator[tuple[Tensor, Tensor]]:
         yield setting.gaussian(m, k), setting.gaussian(n, k)
 
 
+def plain_case(setting: Setting, x: Tensor, weight: Tensor) -> Case:
+    ours, peer = partial(warploom.linear, x, weight), partial(F.linear, x, weight)
+    return product_case(setting, x.flatten(0, -2), weight, ours, {"cuBLAS": peer})
+
+
+def gelu_case(setting: Setting, x: Tensor, weight: Tensor) -> Case:
+    # Sums near 1 fall on the curved part of GELU.
+    weight, bias = weight * x.shape[1] ** -0.5, setting.gaussian(len(weight))
+    ours = partial(warploom.linear, x, weight, bias, activation="gelu_tanh")
+    peers = {"cuBLASLt, fused": lambda: torch._addmm_activation(bias, x, weight.T, use_gelu=True)}
+    return product_case(setting, x, weight, ours, peers, lambda sums: F.gelu(sums + bias, approximate="tanh"))
+
+
+def fp8_case(setting: Setting, x: Tensor, weight: Tensor) -> Case:
+    first, second = (torch.tensor(scale, device=setting.device) for scale in (0.5, 0.25))
+    x, weight = x.to(torch.float8_e4m3fn), weight.to(torch.float8_e4m3fn)
+    ours = partial(warploom.linear, x, weight, x_scale=first, weight_scale=second, out_dtype=setting.dtype)
+    peer = partial(torch._scaled_mm, x, weight.T, first, second, out_dtype=setting.dtype, use_fast_accum=False)
+    return product_case(setting, x, weight, ours, {"cuBLASLt": peer}, lambda sums: sums * first * second)
+
+
 def plain(setting: Setting) -> Iterator[Case]:
     """bf16 GEMM"""
-    for x, weight in operands(setting):
-        ours, peer = partial(warploom.linear, x, weight), partial(F.linear, x, weight)
-        yield product_case(setting, x, weight, ours, {"cuBLAS": peer})
+    return (plain_case(setting, *pair) for pair in operands(setting))
 
 
 def with_gelu(setting: Setting) -> Iterator[Case]:
     """bf16 GEMM with bias and GELU"""
-
-    def case(x: Tensor, weight: Tensor) -> Case:
-        # Sums near 1 fall on the curved part of GELU.
-        weight, bias = weight * x.shape[1] ** -0.5, setting.gaussian(len(weight))
-        ours = partial(warploom.linear, x, weight, bias, activation="gelu_tanh")
-        peers = {"cuBLASLt, fused": lambda: torch._addmm_activation(bias, x, weight.T, use_gelu=True)}
-        return product_case(setting, x, weight, ours, peers, lambda sums: F.gelu(sums + bias, approximate="tanh"))
-
-    return (case(x, weight) for x, weight in operands(setting))
+    return (gelu_case(setting, *pair) for pair in operands(setting))
 
 
 def fp8(setting: Setting) -> Iterator[Case]:
     """fp8 GEMM, sums promoted to f32"""
-    first, second = (torch.tensor(scale, device=setting.device) for scale in (0.5, 0.25))
-    for pair in operands(setting):
-        x, weight = (operand.to(torch.float8_e4m3fn) for operand in pair)
-        ours = partial(warploom.linear, x, weight, x_scale=first, weight_scale=second, out_dtype=torch.bfloat16)
-        peer = partial(torch._scaled_mm, x, weight.T, first, second, out_dtype=torch.bfloat16, use_fast_accum=False)
-        yield product_case(setting, x, weight, ours, {"cuBLASLt": peer}, lambda sums: sums * first * second)
+    return (fp8_case(setting, *pair) for pair in operands(setting))

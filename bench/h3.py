@@ -54,9 +54,9 @@ def exact(x: Tensor, table: Tensor, weights: list[Weight], lists: Tensor, rows: 
     return torch.matmul(torch.cat([head(index) for index in range(len(lists))], 1), last.T)
 
 
-def module(setting: Setting) -> Iterator[Case]:
+def module(setting: Setting, tokens: int = H3[1]) -> Iterator[Case]:
     """MiniMax H3 attention module, NVFP4 weights, the best 20% of the blocks"""
-    heads, tokens, channels = setting.size(H3[0], 1), setting.size(H3[1], 70), setting.size(CHANNELS, 64)
+    heads, tokens, channels = setting.size(H3[0], 1), setting.size(tokens, 70), setting.size(CHANNELS, 64)
     x, rows = setting.gaussian(tokens, channels), setting.sample(tokens)
     norm = torch.ones(SIZE, dtype=x.dtype, device=x.device)
     table = rope_table(torch.randint(40, (tokens, 3), device=x.device), torch.logspace(0, -4, 16, device=x.device))
@@ -74,7 +74,7 @@ def module(setting: Setting) -> Iterator[Case]:
         H3Attention(first, last, norm, norm, attention=noting_route)(x, table)
         ours = H3Attention(first, last, norm, norm, attention=sparse, heads_at_once=at_once)
         yield Case(
-            f"S{H3[1]}, {bits}-bit projections, {at_once} heads at once",
+            f"S{tokens}, {bits}-bit projections, {at_once} heads at once",
             partial(ours, x, table),
             {"Comfy Kitchen and cuBLAS": partial(with_kitchen, x, table, norm, weights)},
             exact(x, table, weights, routes.pop(), rows),

@@ -14,6 +14,8 @@ from .results import Comparison, Entry
 #: The card's clock drifts with its power draw, so every implementation gets a turn in each round.
 ROUNDS = 3
 SAMPLED_ROWS = 48
+#: What an H100 reaches in a millisecond: bytes copied, and operations of its matrix units by the bits of an operand.
+COPY_RATE, MATRIX_RATES = 2.97e9, {16: 867e9, 8: 1721e9}
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Setting:
     """Where the workloads run. On the CPU they are tiny, which tests the benchmarks and measures nothing."""
 
     device: torch.device
+    dtype: torch.dtype = torch.bfloat16
 
     @property
     def is_real(self) -> bool:
@@ -30,7 +33,7 @@ class Setting:
         return full if self.is_real else min(full, tiny)
 
     def gaussian(self, *shape: int) -> Tensor:
-        return torch.randn(shape, dtype=torch.bfloat16, device=self.device)
+        return torch.randn(shape, dtype=self.dtype, device=self.device)
 
     def smooth(self, batch: int, tokens: int, *rest: int) -> Tensor:
         """Like the activations of a video: it drifts over about 256 tokens, with some noise and a constant offset."""
@@ -60,6 +63,13 @@ class Case:
     #: Timed like peers, but their results are not compared.
     yardsticks: dict[str, Call] = field(default_factory=dict)
     shows_memory: bool = False
+    #: Each argument read once and each result written once.
+    bytes_moved: float = 0
+    operand_bits: int = 16
+
+    @property
+    def least_milliseconds(self) -> float:
+        return max((self.operations or 0) / MATRIX_RATES[self.operand_bits], self.bytes_moved / COPY_RATE)
 
 
 def compare(case: Case, setting: Setting) -> Comparison:
@@ -85,7 +95,7 @@ def compare(case: Case, setting: Setting) -> Comparison:
             if not entry.failure:
                 with recording_failure(entry):
                     entry.milliseconds.append(clock(call))
-    return Comparison(case.workload, case.operations, ours, peers)
+    return Comparison(case.workload, case.operations, ours, peers, case.least_milliseconds)
 
 
 def relative_error(actual: Tensor, expected: Tensor) -> float:

@@ -20,8 +20,8 @@ ERROR_LIMIT = 1.1 * 0.016
 FRAMES = 18
 
 
-def kitchen(*heads: Tensor) -> Tensor:
-    result: Tensor = import_module("comfy_kitchen").int8_attention(*heads)
+def kitchen(*heads: Tensor, attn_mask: Tensor | None = None) -> Tensor:
+    result: Tensor = import_module("comfy_kitchen").int8_attention(*heads, attn_mask=attn_mask)
     return result
 
 
@@ -42,6 +42,7 @@ def cases(setting: Setting, heads: int, tokens: int) -> Iterator[Case]:
             *reference(setting, q, k, v, lambda *_: torch.ones((), dtype=torch.bool, device=setting.device)),
             ERROR_LIMIT,
             operations=4 * q.numel() * q.shape[2],
+            operand_bits=8,
         )
 
 
@@ -80,4 +81,5 @@ def temporal(setting: Setting) -> Iterator[Case]:
         lambda o: o[:, 0, sampled],
         ERROR_LIMIT,
         operations=4 * q.numel() * tokens,
+        operand_bits=8,
     )

@@ -44,10 +44,9 @@ def int4_values(packed: Tensor, scales: Tensor) -> Tensor:
     return ((nibbles(packed) + 8) % 16 - 8) * by_columns(scales)
 
 
-def svdquant(setting: Setting) -> Iterator[Case]:
-    """SVDQuant's 4-bit GEMM, with a branch of rank 32"""
-    m, n, k = sizes(setting, 4608)
-    smooth, up = torch.ones(k, dtype=torch.bfloat16, device=setting.device), setting.gaussian(n, RANK)
+def svdquant_case(setting: Setting, *shape: int) -> Case:
+    m, n, k = sizes(setting, *shape)
+    smooth, up = torch.ones(k, dtype=setting.dtype, device=setting.device), setting.gaussian(n, RANK)
     act, ascales, down = warploom.quantize_svdquant_w4a4(setting.gaussian(m, k), smooth, setting.gaussian(k, RANK), 16)
     operands = act, random_bytes(setting, n, k // 2), ascales, setting.gaussian(k // GROUP, n), down, up
 
@@ -57,7 +56,12 @@ def svdquant(setting: Setting) -> Iterator[Case]:
     ours = partial(warploom.scaled_mm_svdquant_w4a4, *operands)
     peers: dict[str, Callable[[], Tensor]] = {"Comfy Kitchen": partial(kitchen, "scaled_mm_svdquant_w4a4", *operands)}
     case = product_case(setting, values(*operands[::2]), values(*operands[1::2]), ours, peers)
-    yield replace(case, workload=f"{m}×{n}×{k}")
+    return replace(case, workload=f"{m}×{n}×{k}", bytes_moved=(m + n) * k / 2 + 2 * m * n)
+
+
+def svdquant(setting: Setting) -> Iterator[Case]:
+    """SVDQuant's 4-bit GEMM, with a branch of rank 32"""
+    yield svdquant_case(setting, 4608)
 
 
 def awq(setting: Setting, *shape: int) -> Case:
@@ -66,10 +70,11 @@ def awq(setting: Setting, *shape: int) -> Case:
     scales, zeros = setting.gaussian(k // GROUP, n), setting.gaussian(k // GROUP, n)
     weight = (nibbles(codes) - 8) * by_columns(scales) + by_columns(zeros)
     peers: dict[str, Callable[[], Tensor]] = {
-        "cuBLAS, bf16": partial(F.linear, x, weight.bfloat16()),
+        "cuBLAS, bf16": partial(F.linear, x, weight.to(x.dtype)),
         "Comfy Kitchen": partial(kitchen, "gemv_awq_w4a16", x, codes, scales, zeros),
     }
-    return product_case(setting, x, weight, partial(warploom.gemv_awq_w4a16, x, codes, scales, zeros), peers)
+    case = product_case(setting, x, weight, partial(warploom.gemv_awq_w4a16, x, codes, scales, zeros), peers)
+    return replace(case, bytes_moved=x.nbytes + codes.nbytes + 2 * scales.nbytes + 2 * m * n)
 
 
 def awq_few_rows(setting: Setting) -> Iterator[Case]:
@@ -87,38 +92,42 @@ def awq_other_shapes(setting: Setting) -> Iterator[Case]:
     return (awq(setting, *shape) for shape in [(1, 3072, 12288), (77, 3072, 3072), (1001, 5000, 3136)])
 
 
-def block_scaled(setting: Setting) -> Iterator[Case]:
-    """NVFP4 and MXFP8 GEMMs"""
-    one = torch.ones((), device=setting.device)
+def block_scaled_cases(setting: Setting, *shape: int) -> Iterator[Case]:
+    one, (m, n, k) = torch.ones((), device=setting.device), sizes(setting, *shape)
 
     def dequantized(a: Tensor, a_scales: Tensor, b: Tensor, b_scales: Tensor) -> Tensor:
         return F.linear(kitchen("dequantize_nvfp4", a, one, a_scales), kitchen("dequantize_nvfp4", b, one, b_scales))
 
-    for rows in (256, 4608):
-        m, n, k = sizes(setting, rows)
-        pair = setting.gaussian(m, k), setting.gaussian(n, k)
-        (a, a_scales), (b, b_scales) = fp4 = [warploom.quantize_nvfp4(operand, one) for operand in pair]
-        # Comfy Kitchen has no kernel that dequantizes MXFP8, so this stands in there too.
-        peers: dict[str, Callable[[], Tensor]] = {
-            "NVFP4 dequantized, then cuBLAS": partial(dequantized, a, a_scales, b, b_scales)
-        }
-        x, weight = (warploom.dequantize_nvfp4(codes, one, scales) for codes, scales in fp4)
-        ours = partial(warploom.scaled_mm_nvfp4, a, b, one, one, a_scales, b_scales)
-        yield replace(product_case(setting, x, weight, ours, peers), workload=f"NVFP4 {m}×{n}×{k}")
+    pair = setting.gaussian(m, k), setting.gaussian(n, k)
+    (a, a_scales), (b, b_scales) = fp4 = [warploom.quantize_nvfp4(operand, one) for operand in pair]
+    # Comfy Kitchen has no kernel that dequantizes MXFP8, so this stands in there too.
+    peers: dict[str, Callable[[], Tensor]] = {
+        "NVFP4 dequantized, then cuBLAS": partial(dequantized, a, a_scales, b, b_scales)
+    }
+    x, weight = (warploom.dequantize_nvfp4(codes, one, scales) for codes, scales in fp4)
+    case = product_case(
+        setting, x, weight, partial(warploom.scaled_mm_nvfp4, a, b, one, one, a_scales, b_scales), peers
+    )
+    yield replace(case, workload=f"NVFP4 {m}×{n}×{k}", bytes_moved=a.nbytes + b.nbytes + 2 * m * n)
 
-        (a, a_scales), (b, b_scales) = fp8 = [warploom.quantize_mxfp8(operand) for operand in (x, weight)]
-        x, weight = (warploom.dequantize_mxfp8(*operand) for operand in fp8)
-        ours = partial(warploom.scaled_mm_mxfp8, a, b, a_scales, b_scales)
-        yield replace(product_case(setting, x, weight, ours, peers), workload=f"MXFP8 {m}×{n}×{k}")
+    (a, a_scales), (b, b_scales) = fp8 = [warploom.quantize_mxfp8(operand) for operand in (x, weight)]
+    x, weight = (warploom.dequantize_mxfp8(*operand) for operand in fp8)
+    case = product_case(setting, x, weight, partial(warploom.scaled_mm_mxfp8, a, b, a_scales, b_scales), peers)
+    yield replace(case, workload=f"MXFP8 {m}×{n}×{k}", bytes_moved=a.nbytes + b.nbytes + 2 * m * n)
+
+
+def block_scaled(setting: Setting) -> Iterator[Case]:
+    """NVFP4 and MXFP8 GEMMs"""
+    return (case for rows in (256, 4608) for case in block_scaled_cases(setting, rows))
 
 
 def int8_case(setting: Setting, *shape: int) -> Case:
     m, n, k = sizes(setting, *shape)
     x, weight, bias = setting.gaussian(m, k), random_bytes(setting, n, k), setting.gaussian(n)
-    operands = x, weight, torch.ones((), device=setting.device), bias, torch.bfloat16
+    operands = x, weight, torch.ones((), device=setting.device), bias, x.dtype
     peers: dict[str, Callable[[], Tensor]] = {"Comfy Kitchen": partial(kitchen, "int8_linear", *operands)}
     case = product_case(setting, x, weight, partial(warploom.int8_linear, *operands), peers, lambda sums: sums + bias)
-    return replace(case, error_limit=INT8_ERROR_LIMIT)
+    return replace(case, error_limit=INT8_ERROR_LIMIT, operand_bits=8)
 
 
 def int8(setting: Setting) -> Iterator[Case]:

@@ -10,6 +10,9 @@ from .results import Comparison, Row
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 BEGIN, END = "<!-- begin results -->", "<!-- end results -->"
+HEADINGS = ["Workload", "ms", "TFLOP/s", "Of the limit", "Error", "Fastest peer", "Its ms", "Speed-up"]
+#: Of the many workloads in a row of the sweep.
+WORST_SHOWN = 3
 LINE_HEIGHT, LABEL_WIDTH, DOUBLING_WIDTH = 20, 500, 70
 
 
@@ -22,6 +25,7 @@ def table_line(comparison: Comparison) -> str:
         comparison.workload + (f"; peak {' against '.join(peaks)} MiB" if peaks else ""),
         "fails" if ours.failure else f"{ours.median:.3g}",
         rate,
+        f"{comparison.share_of_limit:.0%}" if comparison.share_of_limit else "",
         "" if ours.error is None else f"{ours.error:.4f}",
         "; ".join(([peer.name] if peer else []) + missing),
         f"{peer.median:.3g}" if peer else "",
@@ -33,12 +37,16 @@ def table_line(comparison: Comparison) -> str:
 def table(rows: dict[str, Row], chart_name: str) -> str:
     lines = [f"![Speed relative to the fastest peer]({chart_name})", ""]
     for machine in dict.fromkeys(row.machine for row in rows.values()):
-        lines += [f"On {machine}:", "", "| Workload | ms | TFLOP/s | Error | Fastest peer | Its ms | Speed-up |"]
-        lines.append("|---|--:|--:|--:|---|--:|--:|")
+        lines += [f"On {machine}:", "", f"| {' | '.join(HEADINGS)} |", "|---|--:|--:|--:|--:|---|--:|--:|"]
         for name, row in rows.items():
             if row.machine == machine:
                 mean = f"**{row.speedup:.2f}×**" if row.speedup else ""
-                lines += [f"| **{row.title}** (`{name}`) | | | | | | {mean} |", *map(table_line, row.comparisons)]
+                shown = row.comparisons
+                note = ""
+                if name.startswith("untuned") and len(shown) > WORST_SHOWN:
+                    note = f", the worst {WORST_SHOWN} of {len(shown)}"
+                    shown = sorted(shown, key=lambda comparison: comparison.speedup or 0)[:WORST_SHOWN]
+                lines += [f"| **{row.title}** (`{name}`){note} | | | | | | | {mean} |", *map(table_line, shown)]
         lines.append("")
     return "\n".join(lines)
 

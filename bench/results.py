@@ -32,6 +32,12 @@ class Comparison:
     operations: float | None
     ours: Entry
     peers: list[Entry]
+    #: The time that the card's arithmetic or its memory needs at the least, or 0 where it was not worked out.
+    least_milliseconds: float = 0
+
+    @property
+    def share_of_limit(self) -> float | None:
+        return self.least_milliseconds / self.ours.median if self.least_milliseconds and not self.ours.failure else None
 
     @property
     def best_peer(self) -> Entry | None:
@@ -60,7 +66,7 @@ def read(path: Path) -> dict[str, Row]:
     rows = {}
     for name, row in json.loads(path.read_text(encoding="utf-8-sig")).items():
         comparisons = [
-            Comparison(own["workload"], own["operations"], Entry(**own["ours"]), [Entry(**p) for p in own["peers"]])
+            Comparison(**own | {"ours": Entry(**own["ours"]), "peers": [Entry(**peer) for peer in own["peers"]]})
             for own in row["comparisons"]
         ]
         rows[name] = Row(row["title"], row["machine"], comparisons)

@@ -6,7 +6,6 @@ from importlib import import_module
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 import warploom
@@ -26,9 +25,9 @@ def exact_rows(q: Tensor, k: Tensor, v: Tensor, lists: Tensor, rows: Tensor, tai
     """Some rows of one head in f64, under its lists. With `tail`, each key left out takes its block's pooled score."""
     q, k, v = q.double(), k.double(), v.double()
     blocks = torch.arange(len(k), device=k.device) // BLOCK
-    members = F.one_hot(blocks).double().T
-    q_means, k_means = (members @ x / members.sum(-1, keepdim=True) for x in (q, k))
-    kept = F.one_hot(lists[rows // BLOCK].long() + 1, len(members) + 1).any(1)[:, 1:].bool()
+    counts = blocks.bincount()[:, None]
+    q_means, k_means = (x.new_zeros(len(counts), x.shape[1]).index_add_(0, blocks, x) / counts for x in (q, k))
+    kept = blocks.new_zeros(len(rows), len(counts) + 1).scatter_(1, lists[rows // BLOCK].long() + 1, 1)[:, 1:].bool()
     centre = k_means.mean(0)
     pooled = (q_means[rows // BLOCK] @ (k_means - centre).T)[:, blocks]
     scores = torch.where(kept[:, blocks], q[rows] @ (k - centre).T, pooled if tail else -torch.inf)
@@ -47,26 +46,35 @@ def spike(q: Tensor, k: Tensor, v: Tensor, return_route: bool = False) -> Any:
     return (results[0].transpose(1, 2), *results[1:]) if return_route else results.transpose(1, 2)
 
 
+def routed_case(
+    setting: Setting, name: str, heads: list[Tensor], ours: Callable[..., Any] | None = None, **options: Any
+) -> Case:
+    """`options` are those of the peer, and of our `sol_attn` unless there is another `ours`."""
+    (q, k, v), ours = heads, ours or partial(warploom.sol_attn, **options)
+    _, lists, counts = ours(q, k, v, return_route=True)
+    rows, tail = setting.sample(q.shape[1]), options.get("tail", True)
+    expected = [exact_rows(q[-1, :, h], k[-1, :, h], v[-1, :, h], lists[-1, h], rows, tail) for h in (0, -1)]
+    return Case(
+        f"{name}, {int(counts.sum()) / lists.numel():.0%} kept",
+        partial(ours, q, k, v),
+        {"Comfy Kitchen": partial(kitchen, q, k, v, **options)},
+        torch.stack(expected, 1),
+        lambda o: o[-1, rows][:, [0, -1]],
+        ERROR_LIMIT,
+        operations=4 * int(counts.sum()) * BLOCK * BLOCK * SIZE,
+        bytes_moved=4 * q.nbytes,
+        operand_bits=8,
+    )
+
+
 def cases(
     setting: Setting, name: str, shape: tuple[int, int], ours: Callable[..., Any] | None = None, **options: Any
 ) -> Iterator[Case]:
-    """`options` are those of the peer, and of our `sol_attn` unless there is another `ours`."""
     heads, tokens = setting.size(shape[0], 1), setting.size(shape[1], 270)
-    ours = ours or partial(warploom.sol_attn, **options)
     makers: dict[str, Callable[..., Tensor]] = {"Gaussian": setting.gaussian, "smooth": setting.smooth}
     for inputs, make in makers.items():
-        q, k, v = (make(1, tokens, heads, SIZE) for _ in range(3))
-        _, lists, counts = ours(q, k, v, return_route=True)
-        rows, tail = setting.sample(tokens), options.get("tail", True)
-        expected = [exact_rows(q[0, :, h], k[0, :, h], v[0, :, h], lists[0, h], rows, tail) for h in (0, -1)]
-        yield Case(
-            f"{name}, {inputs}, {int(counts.sum()) / lists.numel():.0%} kept",
-            partial(ours, q, k, v),
-            {"Comfy Kitchen": partial(kitchen, q, k, v, **options)},
-            torch.stack(expected, 1),
-            partial(lambda rows, o: o[0, rows][:, [0, -1]], rows),
-            ERROR_LIMIT,
-            operations=4 * int(counts.sum()) * BLOCK * BLOCK * SIZE,
+        yield routed_case(
+            setting, f"{name}, {inputs}", [make(1, tokens, heads, SIZE) for _ in range(3)], ours, **options
         )
 
 

@@ -48,7 +48,9 @@ def test_a_wrong_result_is_not_timed_and_a_failing_peer_stops_nothing(value, fai
 
 def test_ratios_are_against_the_fastest_peer():
     peers = [Entry("slow", 0, [9.0]), Entry("fast", 0, [4.0, 1.0, 5.0]), Entry("broken", failure="no")]
-    first, second = (Comparison("shape", 1e12, Entry("ours", 0.002, [time]), peers) for time in (2.0, 0.5))
+    first, second = (Comparison("shape", 1e12, Entry("ours", 0.002, [time]), peers, 0.4) for time in (2.0, 0.5))
     text = report.table({"row": Row("Title", "a GPU", [first, second])}, "chart.svg")
-    assert "| shape | 2 | 500 | 0.0020 | fast; broken did not run | 4 | 2.00× |" in text
+    assert "| shape | 2 | 500 | 20% | 0.0020 | fast; broken did not run | 4 | 2.00× |" in text
     assert "**4.00×**" in text
+    swept = report.table({"untuned": Row("Title", "a GPU", [second] * 5 + [first])}, "chart.svg")
+    assert "the worst 3 of 6" in swept and swept.count("| shape |") == 3 and "2.00×" in swept
