@@ -87,6 +87,8 @@ pub struct Scales {
 pub enum Feature {
     /// `cvt` of two floats at once to f16 or bf16.
     PairedConversion,
+    /// ptxas makes one instruction of rounding two floats to integers and packing them as bytes.
+    ByteConversion,
     /// `cvt` to and from e4m3 and e5m2.
     Fp8Conversion,
     /// `cvt` to and from e2m1, and to e8m0.

@@ -46,11 +46,17 @@ pub fn rescale(m: &Emitter, args: &[Tile], ty: &Type, lazy: bool) -> Held {
     )
 }
 
+pub fn vote(m: &Emitter, tiles: &[Tile]) -> Held {
+    let own = tiles.iter().flat_map(|tile| tile.held).unique().fold(m.truth(false), |any, &element| m.or(any, element));
+    vec![m.any_lane(own)]
+}
+
 fn unary(m: &Emitter, op: UnaryOp, value: Value) -> Value {
     let register = m.register_of(value);
     let negated = || m.sub(m.constant(register, 0), value);
     let function = match op {
         UnaryOp::Not => return m.not(value),
+        UnaryOp::Rarely => return value,
         UnaryOp::Neg if register == Register::F32 => return m.op(machine::Op::Negate, &[value], register),
         UnaryOp::Neg => return negated(),
         UnaryOp::Abs if register != Register::F32 => return m.binary(Binary::Max, value, negated()),

@@ -3,6 +3,7 @@
 //! A tile in registers becomes the values that one thread holds, in its layout's order; types narrower than a word stay
 //! packed. A tile in shared memory becomes its address, and for a slot of a ring the slot's number too.
 
+mod bytes;
 mod channel;
 mod elementwise;
 mod entry;
@@ -19,7 +20,7 @@ mod threads;
 
 use crate::machine::{Emitter, Function, Register};
 use crate::plan::{Block, Inst, Op, Plan, Program, Type};
-use crate::tile::Defined;
+use crate::tile::{Defined, Tiles};
 use channel::Cursor;
 pub use grid::grid_extents;
 use rows::takes_rows;
@@ -220,9 +221,17 @@ impl Role<'_> {
         let ty = self.program.type_of(result);
         let scratch = || self.shared_address(self.plan.memory.scratch + self.plan.draft.needs.scratch[&result]);
         match op {
+            Op::Tile(ir::Op::Cast)
+                if let Some((ir::Op::Unary(ir::UnaryOp::Round), [floats])) = self.tiles.definition(inst.args[0])
+                    && let Some(words) =
+                        bytes::round(self.m, self.plan.source.target, tile(floats).held, ty.element) =>
+            {
+                words
+            }
             Op::Tile(ir::Op::Gather(tensor)) => self.gather(*tensor, &args, takes_rows(&self.tiles, inst), ty),
             Op::Tile(op) => self.compute(op, &args, ty),
             Op::Rescale => elementwise::rescale(self.m, &args, ty, self.plan.schedule.lazy_rescale),
+            Op::Vote => elementwise::vote(self.m, &args),
             Op::Convert(conversion) => self.convert(conversion, args[0], ty, scratch),
             Op::Exchange(op) => self.exchange(op, &args, ty, scratch()),
             Op::Read => self.read(args[0], ty),

@@ -155,13 +155,20 @@ impl Emitter {
                 left
             }
             (Mul | And, _, Some(0)) => right,
+            (Or, _, Some(mask)) if mask == ones => right,
             (And, _, Some(mask)) if mask == ones => left,
             _ => self.op(Op::Binary(op), &[left, right], register),
         }
     }
 
     pub fn compare(&self, op: Compare, left: Value, right: impl Operand) -> Value {
-        self.op(Op::Compare(op), &[left, right.of(self, self.register_of(left))], Register::Predicate)
+        let right = right.of(self, self.register_of(left));
+        match (op, self.register_of(left), self.as_constant(left), self.as_constant(right)) {
+            (Compare::Equal, Register::F32, Some(a), Some(b)) => {
+                self.truth(f32::from_bits(a as u32) == f32::from_bits(b as u32))
+            }
+            _ => self.op(Op::Compare(op), &[left, right], Register::Predicate),
+        }
     }
 
     pub fn equal(&self, left: Value, right: impl Operand) -> Value {

@@ -77,6 +77,10 @@ impl<'a> Lag<'a> {
         let slots: Vec<usize> = (0..body.yields.len()).filter(gives).collect();
         let mut waiting: FxHashSet<Value> = slots.iter().map(|slot| body.params[slot + 1]).collect();
         let packed = before_renames(body, body.insts[last].args[0]);
+        // A branch that gives the operand may need all that went into it, which leaves no registers for the old one.
+        let is_branched = body.insts.iter().any(|inst| inst.op().is_none() && inst.results.contains(&packed));
+        let landed = if is_branched { body.insts[first + 1].results[0] } else { packed };
+        waiting.extend(is_branched.then_some(landed));
         let (mut head, mut middle, mut late) = (Vec::new(), Vec::new(), Vec::new());
         for (at, inst) in body.insts.iter().enumerate().filter(|&(at, _)| !marks[at]) {
             if inst.results.contains(&packed) || inst.uses().iter().any(|used| waiting.contains(used)) {

@@ -12,11 +12,13 @@ mod memory;
 mod overlap;
 mod prefetch;
 mod products;
+mod rare;
 mod registers;
 mod roles;
 mod scalars;
 mod scales;
 mod stores;
+mod turns;
 mod warm;
 
 use crate::layout::{Conversion, Layout, SharedLayout};
@@ -63,6 +65,8 @@ pub enum Op {
     Tile(ir::Op),
     /// A carried tile times a broadcast factor, which is often all ones.
     Rescale,
+    /// Whether this warp holds a true element of any operand: a scalar that differs from warp to warp.
+    Vote,
     Convert(Conversion),
     /// A reshape, slice, concatenation or prefix sum, through shared memory.
     Exchange(ir::Op),
@@ -191,7 +195,7 @@ impl Draft {
         let products = products::choose(source, structure.warps)?;
         let mut channels = channels::choose(source, structure)?;
         let places = infer::places(source, &products, &channels, structure.warps);
-        let mut sequential = build::program(source, &places, structure.streaming);
+        let mut sequential = rare::apply(build::program(source, &places, structure.streaming), structure.warps);
         warm::apply(source, &mut sequential);
         let rings = channels::scope(&mut sequential, &mut channels, source.target);
         // Threads fetch a step's tiles together, so none of them can be wanted a step late.
@@ -255,7 +259,7 @@ impl<'a> Plan<'a> {
             Some(_) => roles::consumer(&draft.program),
             None => prefetch::apply(source, draft, &schedule),
         };
-        let compute = if schedule.turns { roles::take_turns(compute, &draft.products) } else { compute };
+        let compute = if schedule.turns { turns::apply(compute, &draft.products) } else { compute };
         let compute = scalars::apply(source, &draft.products, compute);
         debug_assert_eq!(producer.iter().chain([&compute]).try_for_each(verify), Ok(()));
         Ok(Self { source, draft, schedule, memory, registers, compute, producer })
@@ -305,6 +309,7 @@ impl Operation for Op {
         match self {
             Self::Tile(op) => op.has_effect(),
             Self::Rescale
+            | Self::Vote
             | Self::Convert(_)
             | Self::Exchange(_)
             | Self::Read

@@ -79,7 +79,11 @@ impl RegisterBudget {
             }
             limit => {
                 // Pressed, ptxas gets by on what a streamed dot takes.
-                let slack = if draft.products.is_empty() { 0 } else { UNSTREAMED_OVERHEAD - WARP_UNIT_OVERHEAD };
+                let streamed = |product: &Product| match product.unit.is_asynchronous() {
+                    true => OVERHEAD + COPY_OVERHEAD,
+                    false => WARP_UNIT_OVERHEAD,
+                };
+                let slack = draft.products.iter().map(streamed).max().map_or(0, |own| UNSTREAMED_OVERHEAD - own);
                 let spills = needed > limit + slack + emulation_overhead(&draft.products, target);
                 Ok(Self { threads, at_entry, traded, spare: limit as i32 - needed as i32, spills })
             }
@@ -123,7 +127,7 @@ impl Counter<'_> {
         for inst in block.insts.iter().rev() {
             if matches!(
                 inst.op(),
-                None | Some(Op::Wait { .. } | Op::Convert(_) | Op::Exchange(_) | Op::Tile(ir::Op::Load(_)))
+                None | Some(Op::Wait { .. } | Op::Vote | Op::Convert(_) | Op::Exchange(_) | Op::Tile(ir::Op::Load(_)))
             ) {
                 self.count(&live, if let Some(Op::Tile(_)) = inst.op() { LOAD_OVERHEAD } else { 0 });
             }

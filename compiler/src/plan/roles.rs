@@ -1,6 +1,6 @@
 //! Slices a program into roles. Each keeps its own copy of the control flow and of the scalars that it needs.
 
-use super::{Block, Inst, Op, Product, Program};
+use super::{Block, Inst, Op, Program};
 use warploom_dsl::ssa::{Kind, Operation};
 
 /// Fills the channels, in the order in which the consumers empty them.
@@ -34,27 +34,4 @@ fn slice(program: &Program, keep: impl Fn(&mut Inst) -> bool) -> Program {
     filter(&mut sliced.body, &keep);
     sliced.prune();
     sliced
-}
-
-/// Brackets each run of asynchronous products in a loop with a turn.
-pub fn take_turns(mut program: Program, products: &[Product]) -> Program {
-    fn bracket(block: &mut Block, in_loop: bool, products: &[Product]) {
-        let starts =
-            |inst: &Inst| matches!(inst.op(), Some(&Op::Start(product)) if products[product].unit.is_asynchronous());
-        let (mut insts, mut holding) = (std::mem::take(&mut block.insts).into_iter(), false);
-        while let Some(mut inst) = insts.next() {
-            let marker = |op| Inst { kind: Kind::Op(op), args: Vec::new(), results: Vec::new(), span: inst.span };
-            let (take, pass, is_loop) = (marker(Op::TakeTurn), marker(Op::PassTurn), matches!(inst.kind, Kind::For(_)));
-            inst.blocks_mut().iter_mut().for_each(|inner| bracket(inner, in_loop || is_loop, products));
-            if !(in_loop && starts(&inst)) {
-                block.insts.push(inst);
-                continue;
-            }
-            block.insts.extend((!holding).then_some(take).into_iter().chain([inst]));
-            holding = insts.as_slice().iter().find(|next| !matches!(next.op(), Some(Op::Await(_)))).is_some_and(starts);
-            block.insts.extend((!holding).then_some(pass));
-        }
-    }
-    bracket(&mut program.body, false, products);
-    program
 }

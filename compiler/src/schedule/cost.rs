@@ -22,6 +22,8 @@ const STAGGERED_DEPTH: f64 = 1.7;
 const STORE_LATENCY: f64 = 600.0;
 const SYNCHRONIZATION_LATENCY: f64 = 100.0;
 const BLOCK_START_CYCLES: f64 = 2500.0;
+/// How often a branch that the source calls rare is taken.
+const RARE_SHARE: f64 = 0.05;
 /// Taken for a loop whose length the host cannot tell.
 const USUAL_STEPS: i64 = 8;
 
@@ -139,9 +141,12 @@ struct Meter<'a> {
 
 impl Meter<'_> {
     fn block(&self, block: &Block, share: f64, work: &mut Work) {
-        for inst in &block.insts {
+        for (at, inst) in block.insts.iter().enumerate() {
             match &inst.kind {
                 Kind::Op(op) => self.operation(op, inst, share, &mut work.load),
+                Kind::If(arms) if block.insts[..at].last().and_then(Inst::op) == Some(&Op::Vote) => {
+                    self.block(&arms[0], share * RARE_SHARE, work)
+                }
                 Kind::If(arms) => arms.iter().for_each(|arm| self.block(arm, share / 2.0, work)),
                 Kind::For(body) => {
                     let mut inner = Work::default();
@@ -231,7 +236,9 @@ impl Meter<'_> {
             Op::Convert(Conversion::Shuffle { choosing_bits }) => {
                 load.arithmetic += issue * f64::from(2 << choosing_bits.len())
             }
-            Op::Tile(ir::Op::Unary(unary)) if !matches!(unary, UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not) => {
+            Op::Tile(ir::Op::Unary(unary))
+                if !matches!(unary, UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not | UnaryOp::Rarely) =>
+            {
                 load.arithmetic += issue * SPECIAL_FUNCTION_CYCLES;
             }
             Op::Rescale

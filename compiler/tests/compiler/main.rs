@@ -10,6 +10,7 @@ mod mistakes;
 mod mutations;
 mod older;
 mod random;
+mod rare;
 mod schedules;
 mod streams;
 mod tiles;

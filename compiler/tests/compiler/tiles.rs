@@ -35,6 +35,11 @@ fn f32_narrows_to_every_type() {
     Case { fill: bit_patterns, ..tiles("narrow", "N=65536") }.check();
 }
 
+#[test]
+fn rounded_floats_saturate_to_bytes() {
+    Case { fill: bit_patterns, ..tiles("rounded_bytes", "N=65536") }.check();
+}
+
 /// sm75 converts all of these in software, sm90 all but fp8, and sm120 none.
 #[test]
 fn every_16_bit_float_narrows_to_every_small_float() {

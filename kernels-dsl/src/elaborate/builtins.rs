@@ -46,7 +46,7 @@ const REDUCTIONS: [(&str, BinaryOp); 5] = [
 ];
 
 /// The others, with how they are written.
-const OTHERS: [(&str, &str); 28] = [
+const OTHERS: [(&str, &str); 29] = [
     ("arange", "`arange(LENGTH)`"),
     ("assert", "`assert(condition, \"message\")`, with a condition that is known at compile time"),
     ("bitcast", "`bitcast<T>(x)`"),
@@ -66,6 +66,7 @@ const OTHERS: [(&str, &str); 28] = [
     ("is_float", "`is_float(T)`"),
     ("permute", "`x.permute(1, 0, 2)`"),
     ("print", "`print(\"label\", x)`"),
+    ("rarely", "`rarely(condition)`"),
     ("reshape", "`x.reshape[ROWS, COLUMNS]`"),
     ("row", "`x.row()`"),
     ("scatter", "`scatter(tensor[indices], values, mask)`"),
@@ -142,6 +143,10 @@ impl<'m> Elaborator<'m> {
             ("given", [Val::View(view)]) => Ok(self.is_given(view)),
             ("is_float", [ty]) => Ok(Val::Bool(self.element(ty)?.is_float())),
             ("print", _) => self.print(args),
+            ("rarely", [condition]) => {
+                let condition = self.widen(condition, Element::Bool)?;
+                Ok(Val::Tile(self.ir.unary(UnaryOp::Rarely, condition)))
+            }
             ("select", [condition, a, b]) => self.select(condition, [a, b]),
             ("span", [start, length]) => {
                 Ok(Val::Span(IndexSpan::new(self.index_scalar(start)?, self.length(length)?).into()))

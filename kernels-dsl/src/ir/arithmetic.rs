@@ -32,6 +32,7 @@ fn flush(value: f32) -> f32 {
 pub fn unary(op: UnaryOp, element: Element, a: Literal) -> Literal {
     let x = float(a);
     from_float(match op {
+        UnaryOp::Rarely => return a,
         UnaryOp::Not if element == Element::Bool => return Literal((a.0 == 0).into()),
         UnaryOp::Not => return wrap(element, !integer(element, a)),
         UnaryOp::Neg if element.is_integer() => return wrap(element, integer(element, a).wrapping_neg()),

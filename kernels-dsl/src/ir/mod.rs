@@ -130,6 +130,8 @@ pub enum UnaryOp {
     Neg,
     Abs,
     Not,
+    /// Gives its bool as it is, and says that it is seldom true.
+    Rarely,
     Floor,
     Ceil,
     /// To nearest even.

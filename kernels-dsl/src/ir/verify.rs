@@ -72,6 +72,7 @@ impl Type {
 fn takes_unary(op: UnaryOp, element: Element) -> bool {
     match op {
         UnaryOp::Neg | UnaryOp::Abs => matches!(element, F32 | I32 | I64),
+        UnaryOp::Rarely => element == Bool,
         UnaryOp::Not => matches!(element, Bool | I32 | U32 | I64),
         _ => element == F32,
     }

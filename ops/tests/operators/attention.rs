@@ -1,3 +1,4 @@
+use crate::low_bit::changed;
 use crate::memory::{Layout, View};
 use crate::rig::{Rig, all_rows, on_each_device};
 use warploom_ops::runtime::Element::{self, Bf16, Bool, F16, F32};
@@ -150,6 +151,19 @@ fn negative_zero_and_large_scales() {
             for element in [Bool, F32] {
                 rig.check(&Attention { scale, attn_mask: Some(random_mask(rig, element, &[20, 45])), ..call });
             }
+        }
+    });
+}
+
+/// A row keeps its base while its scores creep up, and moves it when they leap. Every other row sees them fall instead.
+#[test]
+fn scores_that_creep_and_leap() {
+    on_each_device(|rig| {
+        for (element, rise) in [(F16, 0.01), (F16, 0.06), (Bf16, 0.3)] {
+            let call = one_head(rig, element, 40, 700, 64);
+            let q = changed(rig, call.q, |row, channel, own| if channel > 0 { own } else { [8.0, -8.0][row % 2] });
+            let k = changed(rig, call.k, |key, channel, own| if channel > 0 { own } else { rise * key as f64 });
+            rig.check(&Attention { q, k, ..call });
         }
     });
 }

@@ -222,6 +222,17 @@ fn key_masks_that_leave_tiles_alone_or_lower_all_keys() {
     });
 }
 
+/// The base of a row stays through the small steps, and moves at the large ones.
+#[test]
+fn logits_that_rise_from_tile_to_tile() {
+    on_each_device(|rig| {
+        for rise in [5.0, 15.0, 100.0] {
+            let attn_mask = Some(rig.tensor(F32, &[700], |key| rise * (key / 128) as f64));
+            check(rig, Attention { attn_mask, ..one_head(rig, Bf16, 20, 700, 64) }, Int8);
+        }
+    });
+}
+
 #[test]
 fn lists_of_blocks() {
     on_each_device(|rig| {

@@ -41,6 +41,22 @@ impl Emitter {
         self.pure(format!("cvt.rzi.{}.f32 $0, $1;", type_suffix(to)), &[value], register)
     }
 
+    /// To nearest even, saturating. NaN gives 0.
+    pub fn round_to_integer(&self, value: Value) -> Value {
+        self.pure("cvt.rni.s32.f32 $0, $1;", &[value], I32)
+    }
+
+    /// The same from 0 to 2²⁴, at the rate of a multiplication. Below that it gives at most 0, and above it more.
+    pub fn round_to_subnormal(&self, value: Value) -> Value {
+        self.reinterpret(self.pure("mul.rn.sat.f32 $0, $1, 0f00000001;", &[value], F32), I32)
+    }
+
+    /// Four integers as a word of `i8` or `u8`.
+    pub fn saturate_bytes(&self, to: Element, values: [Value; 4]) -> Value {
+        let pack = format!("cvt.pack.sat.{}.s32.b32", type_suffix(to));
+        self.pure(format!("{{ .reg .b32 high; {pack} high, $4, $3, 0; {pack} $0, $2, $1, high; }}"), &values, I32)
+    }
+
     /// Rounds two floats to f16 or bf16, into one word.
     pub fn round_pair(&self, to: Element, low: Value, high: Value) -> Value {
         self.pure(format!("cvt.rn.{to}x2.f32 $0, $2, $1;"), &[low, high], I32)
@@ -97,6 +113,9 @@ impl Emitter {
     }
 
     pub fn any_lane(&self, condition: Value) -> Value {
+        if self.as_constant(condition).is_some() {
+            return condition;
+        }
         self.asm("vote.sync.any.pred $0, $1, -1;", Effect::Collective, &[condition], &[Register::Predicate])[0]
     }
 

@@ -91,6 +91,7 @@ impl Writer {
             return Value { element: Bool, ..x }.with(test, None);
         }
         let other = self.broadcast_partner(&x.shape, x.element);
+        let test = if self.chance(0.4) { format!("rarely{test}") } else { test };
         x.with(format!("select({test}, {}, {})", other.text, x.text), x.bound.zip(other.bound).map(|(a, b)| a.max(b)))
     }
 

@@ -1,0 +1,22 @@
+//! `rarely`, which must change nothing but speed.
+
+use crate::harness::{Case, small_integers};
+use warploom_types::{Element, HostTensor, Literal};
+
+/// Few enough large values that most warps hold none.
+fn few_large(name: &str, element: Element, shape: &[usize]) -> HostTensor {
+    let mut tensor = small_integers(name, element, shape);
+    (1500..tensor.len()).step_by(5003).for_each(|at| tensor.set(at, Literal(5000)));
+    tensor
+}
+
+#[test]
+fn selects_give_the_same_whichever_warps_take_the_branch() {
+    for (kernel, settings, hints) in [("across_warps", "R=9", 1), ("within_warps", "R=500", 2)] {
+        let source = include_str!("kernels/rare.tile");
+        let bundle = Case { source, kernel, settings, targets: "sm80", fill: few_large, ..Case::default() }.check();
+        for module in bundle.module_names() {
+            assert_eq!(bundle.ptx(module).unwrap().matches("vote.sync.any").count(), hints, "{kernel}");
+        }
+    }
+}
