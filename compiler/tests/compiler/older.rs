@@ -131,3 +131,23 @@ fn bf16_keeps_all_its_bits_and_its_nans_on_f16_units() {
     };
     Case { fill, tolerance: 1e-6, ..product("sm75", "A=bf16 M=20 N=16 K=120") }.check();
 }
+
+/// Rows 0 to 3 of each operand hold what is not finite, and meet zeros, each other and numbers of every band.
+#[test]
+fn bf16_keeps_its_infinities_on_f16_units() {
+    let fill = |name: &str, element, shape: &[usize]| {
+        let finite = scaled(name, element, shape, |name, row, _| match (name, row) {
+            (_, ..4) => 0,
+            ("a", _) => [100, -90, 40, -60][row as usize % 4],
+            _ => [-40, -10, 12, -14][row as usize % 4],
+        });
+        let finite = finite.to_f64();
+        HostTensor::from_fn(element, shape, |index| match (name, index / shape[1], index % shape[1]) {
+            ("a", 0 | 2, 5) | ("b", 0, 5) | ("b", 1, 70) => f64::INFINITY,
+            ("a", 1, 70) | ("a", 2, 99) | ("b", 2, 33) => f64::NEG_INFINITY,
+            ("a" | "b", 3, 5) => f64::NAN,
+            _ => finite[index],
+        })
+    };
+    Case { fill, variants: Some("(schedule: (warps: 4))"), ..product("sm75", "A=bf16 M=20 N=16 K=120") }.check();
+}

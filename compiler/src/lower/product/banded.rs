@@ -4,6 +4,9 @@
 //! multiplies the elements of `a` that lie in one band by those of `b` that lie in another, both moved into the range of
 //! f16, with all others zero. No bit is lost. Nearly all of a model's numbers lie in one band, from 2⁻²³ up to 2⁷, so there
 //! is usually one pass. Each pass notes what it left out, and the warp goes on to further bands only as far as it must.
+//!
+//! Infinities and NaNs are the last band. Times the zero that stands for an element of another band, an infinity would give
+//! NaN, so this band takes one pass, against the signs of all the other operand's elements.
 
 use super::warp::Fragments;
 use crate::lower::{Held, Role};
@@ -17,13 +20,17 @@ const BINADES: u32 = 30;
 /// The lowest biased exponent of band 0. Bands 1 to 4 go down from it, and the rest up.
 const USUAL_EXPONENT: u32 = 104;
 const FIRST_UPPER_BAND: u32 = 5;
-const BANDS: u32 = 10;
+const NOT_FINITE_BAND: u32 = 10;
+const BANDS: u32 = 11;
 /// Lowered by this, the exponents of infinity and NaN are those of f16.
 const HIGHEST_SHIFT: u32 = 224;
 const MANTISSA_BITS: u32 = 7;
-const SIGNS: u32 = 0x8000_8000;
+const BF16_INFINITY: u32 = 0x7f80;
+const F16_ONE: u32 = 0x3c00;
+const SIGN: u32 = 0x8000;
 /// Multiplies a 16-bit number into both halves of a word.
 const BOTH_HALVES: u32 = 0x0001_0001;
+const SIGNS: u32 = SIGN * BOTH_HALVES;
 /// The steps along k that are summed before they are scaled back. More would hold more of `a` in registers.
 const STEPS_AT_ONCE: usize = 2;
 
@@ -33,6 +40,8 @@ struct Band<'a> {
     number: Value,
     /// What its exponents are lowered by.
     shift: Value,
+    /// A word of magnitudes, times the first and plus the second, has the bits of f16.
+    conversion: [Value; 2],
     /// The bits of its least magnitude, and of the least one above it, in both halves.
     from: Value,
     to: Value,
@@ -42,19 +51,25 @@ struct Band<'a> {
 }
 
 impl<'a> Band<'a> {
-    fn new(m: &'a Emitter, number: Value) -> Self {
+    /// With `signs_only`, it holds all numbers, and each but zero becomes ±1.
+    fn new(m: &'a Emitter, number: Value, signs_only: Value) -> Self {
         let steps_up =
             m.select(m.below(number, FIRST_UPPER_BAND), m.sub(m.int(0), number), m.sub(number, FIRST_UPPER_BAND - 1));
         let lowest = m.add(m.mul(steps_up, BINADES), USUAL_EXPONENT);
-        let bits =
-            |exponent| m.mul(m.min(m.binary(Binary::Max, m.shl(exponent, MANTISSA_BITS), 1), 0x8000), BOTH_HALVES);
         let shift = m.min(m.binary(Binary::Max, m.sub(lowest, 1), 0), HIGHEST_SHIFT);
+        let bits = |exponent| m.min(m.binary(Binary::Max, m.shl(exponent, MANTISSA_BITS), 1), BF16_INFINITY);
+        let has_no_end = m.or(signs_only, m.equal(number, NOT_FINITE_BAND));
+        let lowered = m.mul(shift, (BOTH_HALVES << (MANTISSA_BITS + 3)).wrapping_neg());
         Self {
             m,
             number,
             shift,
-            from: bits(lowest),
-            to: bits(m.add(lowest, BINADES)),
+            conversion: [
+                m.select(signs_only, m.int(0), 1 << 3),
+                m.select(signs_only, m.int(F16_ONE * BOTH_HALVES), lowered),
+            ],
+            from: m.mul(m.select(signs_only, m.int(1), bits(lowest)), BOTH_HALVES),
+            to: m.mul(m.select(has_no_end, m.int(SIGN), bits(m.add(lowest, BINADES))), BOTH_HALVES),
             below: m.truth(false),
             above: m.truth(false),
         }
@@ -70,7 +85,7 @@ impl<'a> Band<'a> {
                 [m.int(BOTH_HALVES), self.from, self.to].map(|bits| m.sub(magnitudes, bits));
             (below, above) = (m.or(below, m.and(nonzero, m.not(reaches))), m.or(above, passes));
             let inside = m.permute_bytes(m.and(reaches, m.not(passes)), m.int(0), 0xbb99);
-            let moved = m.sub(m.shl(magnitudes, 3), m.mul(self.shift, BOTH_HALVES << (MANTISSA_BITS + 3)));
+            let moved = m.add(m.mul(magnitudes, self.conversion[0]), self.conversion[1]);
             m.or(m.and(m.and(moved, inside), 0x7ff8_7ff8), m.and(word, SIGNS))
         };
         let narrowed = fragments.map(|words| words.into_iter().map(&mut narrow).collect()).collect();
@@ -101,12 +116,15 @@ impl Role<'_> {
                 m.keep_rolled();
                 let a_band = m.select(m.equal(b_bands, 1), pair, m.div(pair, BANDS));
                 let numbers = [a_band, m.sub(pair, m.mul(a_band, b_bands))];
-                let is_needed = m.nonzero(m.and(m.and(m.shr(state[0], numbers[0]), m.shr(state[1], numbers[1])), 1));
-                m.branch(is_needed, |is_needed| {
+                let both_occur = m.nonzero(m.and(m.and(m.shr(state[0], numbers[0]), m.shr(state[1], numbers[1])), 1));
+                // The pass against signs takes the place of the one against band 0, and leaves no need for others.
+                let not_finite = numbers.map(|number| m.equal(number, NOT_FINITE_BAND));
+                let is_covered = m.and(m.or(not_finite[0], not_finite[1]), m.nonzero(m.min(numbers[0], numbers[1])));
+                m.branch(m.and(both_occur, m.not(is_covered)), |is_needed| {
                     if !is_needed {
                         return state.to_vec();
                     }
-                    let mut bands = numbers.map(|number| Band::new(m, number));
+                    let mut bands = [0, 1].map(|at| Band::new(m, numbers[at], not_finite[1 - at]));
                     let sums = self.pass(fragments, &mut bands, state[2..].to_vec());
                     [0, 1].map(|at| m.or(state[at], bands[at].further())).into_iter().chain(sums).collect()
                 })
