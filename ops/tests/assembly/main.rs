@@ -1,0 +1,4 @@
+//! The shipped PTX, examined with no device.
+
+mod instructions;
+mod ptxas;
