@@ -80,8 +80,10 @@ def check_parallel_forms(counts):
         split = TensorParallelAttention(module)(*inputs)
         # Each process rounds its part of the sum.
         assert split.shape == whole[own].shape and (not len(split) or error(split, whole[own]) < 2**-7)
+    module.heads_at_once = 1
+    assert torch.equal(UlyssesAttention(module)(*inputs), whole[own])
     with pytest.raises(ValueError, match=f"1 heads cannot be shared equally among {len(counts)}"):
-        UlyssesAttention(H3Attention.from_state_dict(plain, heads_at_once=1))
+        UlyssesAttention(H3Attention.from_state_dict(checkpoint(heads=1)[0]))
     print("passed")
     dist.destroy_process_group()
 

@@ -22,6 +22,8 @@ Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 Modulation = tuple[Tensor, Tensor, Tensor | Sequence[tuple[int, int, int | Tensor]]]
 
 HEAD_SIZE = 128
+#: Half of H3's heads, which run as fast as all of them and take far less memory.
+HEADS_AT_ONCE = 28
 exact_attention: Attend = functools.partial(_operators.attention, tokens_first=True)
 
 
@@ -55,7 +57,7 @@ class H3Attention(torch.nn.Module):
     Args:
         q_norm: `[128]`, as `k_norm` is.
         attention: Takes `q`, `k` and `v` as `[1, S, H, 128]` views, and gives that shape. It is exact by default.
-        heads_at_once: Project and attend with this many heads at a time, in less memory.
+        heads_at_once: Project and attend with this many heads at a time, or with `None` all of them.
     """
 
     q_norm: Tensor
@@ -69,7 +71,7 @@ class H3Attention(torch.nn.Module):
         k_norm: Tensor,
         *,
         attention: Attend = exact_attention,
-        heads_at_once: int | None = None,
+        heads_at_once: int | None = HEADS_AT_ONCE,
         eps: float = 1e-5,
     ) -> None:
         super().__init__()
@@ -137,8 +139,8 @@ class H3Attention(torch.nn.Module):
         if rope_freqs is not None and (rope_freqs.shape[:3], rope_freqs.shape[4:]) != ((1, len(x), 1), (2, 2)):
             raise ValueError(f"`rope_freqs` has shape {list(rope_freqs.shape)}, not [1, {len(x)}, 1, pairs, 2, 2]")
 
-    def head_groups(self) -> list[range]:
-        step = self.heads_at_once or self.heads
+    def head_groups(self, multiple: int) -> list[range]:
+        step = -(-(self.heads_at_once or self.heads) // multiple) * multiple
         return [range(start, min(start + step, self.heads)) for start in range(0, self.heads, step)]
 
     def qkv_of(self, heads: range) -> Projection:
@@ -151,10 +153,10 @@ class H3Attention(torch.nn.Module):
         return self.attention(*qkv[None].unbind(2))[0]
 
     def attend(
-        self, h: Tensor, table: Tensor | None, mix: Callable[[Tensor], Tensor], share_peak: SharePeak | None = None
+        self, h: Tensor, table: Tensor | None, mix: Callable[[Tensor], Tensor], share_peak: SharePeak | None = None, processes: int = 1
     ) -> Tensor:
-        """All between the modulation and `out_proj`."""
-        operand, groups = self.qkv_proj.operand(h, share_peak), self.head_groups()
+        """All between the modulation and `out_proj`. `mix` gets a multiple of `processes` heads."""
+        operand, groups = self.qkv_proj.operand(h, share_peak), self.head_groups(processes)
         if len(groups) == 1:
             return mix(self.project(operand, groups[0], table, h.dtype)).flatten(1)
         attended = h.new_empty(len(h), self.heads * HEAD_SIZE)

@@ -61,8 +61,7 @@ class UlyssesAttention(torch.nn.Module):
     def __init__(self, module: H3Attention, group: dist.ProcessGroup | None = None) -> None:
         super().__init__()
         self.module, self.ranks = module, Ranks(group)
-        for heads in module.head_groups():
-            self.ranks.check_divides(len(heads))
+        self.ranks.check_divides(module.heads)
 
     def forward(
         self,
@@ -74,7 +73,7 @@ class UlyssesAttention(torch.nn.Module):
         """As `H3Attention`, on this process's tokens. `row_counts`, every process's number of them, spares a wait."""
         self.module.check(x, rope_freqs)
         mix = functools.partial(self.mix, self.ranks.row_counts(x, row_counts))
-        attended = self.module.attend(modulated(x, modulation), rope_freqs, mix, self.ranks.largest)
+        attended = self.module.attend(modulated(x, modulation), rope_freqs, mix, self.ranks.largest, self.ranks.size)
         y: Tensor = self.module.out_proj(attended, self.ranks.largest)
         return y
 
