@@ -250,6 +250,15 @@ def test_the_cache_announces_its_memory_and_yields_where_there_is_none(monkeypat
     assert ["no room" in record.getMessage() for record in caplog.records] == [False, True]
 
 
+def test_a_cache_that_fills_the_memory_is_not_said_to_lack_room(monkeypatch, caplog):
+    cache = warploom.step_cache.StepCache()
+    monkeypatch.setattr(_spike, "StepCache", lambda: cache)
+    monkeypatch.setattr(comfy.memory, "get_free_memory", lambda _: 0 if cache.nbytes else 1 << 40)
+    caplog.set_level("INFO", "warploom")
+    assert modes_of(monkeypatch, steps=8) == "DDDSCSDD"
+    assert ["no room" in record.getMessage() for record in caplog.records] == [False]
+
+
 def test_the_cache_holds_one_result_for_each_block_and_none_after_the_run(monkeypatch):
     cache, held = warploom.step_cache.StepCache(), []
     monkeypatch.setattr(_spike, "StepCache", lambda: cache)

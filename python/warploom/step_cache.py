@@ -61,10 +61,11 @@ class StepCache:
         finally:
             self._before, self._calls = {}, None
 
-    def attend(self, key: Hashable, compute: Callable[[], Tensor], keep: bool = True) -> Tensor:
+    def attend(self, key: Hashable, compute: Callable[[], Tensor], keep: bool | Callable[[], bool] = True) -> Tensor:
         """What the evaluation before kept under `key`, or else `compute()`, of which a copy is kept if `keep` holds.
 
         `key` names the conditioning, the block and the shape. Calls with one key, as of tiles, pair up in order.
+        A function for `keep` is asked only when there is a new result.
         """
         if self._calls is None:
             return compute()
@@ -73,7 +74,7 @@ class StepCache:
         if slot in self._before:
             return self._before.pop(slot)
         result = compute()
-        if keep:
+        if keep() if callable(keep) else keep:
             # The caller may write to what it is given. With no room for a copy, the next evaluation computes.
             with suppress(torch.OutOfMemoryError):
                 self._kept[slot] = result.clone()

@@ -61,10 +61,14 @@ class Schedule:
         spike = functools.partial(self.spike, call, state.text_tokens)
         if not self.uses_cache or "uuids" not in options:
             return spike()
-        if self not in state.decisions:
-            state.decisions[self] = self.has_room(call.q, options.get("total_blocks", 1))
+
+        def keep() -> bool:
+            if self not in state.decisions:
+                state.decisions[self] = self.has_room(call.q, options.get("total_blocks", 1))
+            return state.decisions[self]
+
         key = tuple(options["uuids"]), options.get("block_index"), call.q.shape, call.q.dtype, call.q.device
-        return self.cache.attend(key, spike, keep=state.decisions[self])
+        return self.cache.attend(key, spike, keep)
 
     def spike(self, call: AttentionCall, text_tokens: int) -> Tensor:
         options: dict[str, Any] = {**self.options, "precision": self.precision if call.may_quantize else "exact"}
