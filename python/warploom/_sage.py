@@ -7,7 +7,7 @@ rotated, each query has a scale of its own, and sums are kept in float32. Keywor
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ._dispatch import run_operator
 from ._operators import Precision, attention
@@ -26,12 +26,6 @@ def check_choice(name: str, given: str, choices: tuple[str, ...]) -> None:
         raise ValueError(f"`{name}` is {given!r}, but must be one of {', '.join(choices)}")
 
 
-def refuse_axis_order(ignored: dict[str, object]) -> None:
-    """Our other operators take this keyword, and to ignore it would attend across heads."""
-    if "tokens_first" in ignored:
-        raise TypeError("`tokens_first` is not for SageAttention's entry points; use `tensor_layout`, or `attention`")
-
-
 def attend(
     heads: tuple[Tensor, Tensor, Tensor],
     tensor_layout: str,
@@ -40,7 +34,11 @@ def attend(
     return_lse: bool,
     precision: Precision,
     attn_mask: Tensor | None,
+    ignored: dict[str, object],
 ) -> Results:
+    # Our other operators take this keyword, and to ignore it would attend across heads.
+    if "tokens_first" in ignored:
+        raise TypeError("`tokens_first` is not for SageAttention's entry points; use `tensor_layout`, or `attention`")
     check_choice("tensor_layout", tensor_layout, ("HND", "NHD"))
     tokens_first = tensor_layout == "NHD"
     q, k, v = (tensor.transpose(1, 2) if tokens_first else tensor for tensor in heads)
@@ -62,8 +60,7 @@ def sageattn(
     **ignored: object,
 ) -> Results:
     """`attention` in `"int8"`, on `[B, H, S, D]` (`"HND"`) or `[B, S, H, D]` (`"NHD"`)."""
-    refuse_axis_order(ignored)
-    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8", attn_mask)
+    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8", attn_mask, ignored)
 
 
 def sageattn_qk_int8_pv_fp16_cuda(
@@ -83,10 +80,9 @@ def sageattn_qk_int8_pv_fp16_cuda(
     **ignored: object,
 ) -> Results:
     """As `sageattn`, in `"int8-fp16"`."""
-    refuse_axis_order(ignored)
     check_choice("qk_quant_gran", qk_quant_gran, GRANULARITIES)
     check_choice("pv_accum_dtype", pv_accum_dtype, ("fp32", "fp16", "fp16+fp32"))
-    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8-fp16", attn_mask)
+    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8-fp16", attn_mask, ignored)
 
 
 def sageattn_qk_int8_pv_fp8_cuda(
@@ -106,10 +102,9 @@ def sageattn_qk_int8_pv_fp8_cuda(
     **ignored: object,
 ) -> Results:
     """As `sageattn`, in `"int8-fp8"`."""
-    refuse_axis_order(ignored)
     check_choice("qk_quant_gran", qk_quant_gran, GRANULARITIES)
     check_choice("pv_accum_dtype", pv_accum_dtype, FP8_ACCUMULATORS)
-    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8-fp8", attn_mask)
+    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8-fp8", attn_mask, ignored)
 
 
 def sageattn_qk_int8_pv_fp8_cuda_sm90(
@@ -128,19 +123,9 @@ def sageattn_qk_int8_pv_fp8_cuda_sm90(
     **ignored: object,
 ) -> Results:
     """As `sageattn_qk_int8_pv_fp8_cuda`, on any GPU."""
-    refuse_axis_order(ignored)
-    return sageattn_qk_int8_pv_fp8_cuda(
-        q,
-        k,
-        v,
-        tensor_layout,
-        is_causal,
-        qk_quant_gran,
-        sm_scale,
-        pv_accum_dtype,
-        return_lse=return_lse,
-        attn_mask=attn_mask,
-    )
+    check_choice("qk_quant_gran", qk_quant_gran, GRANULARITIES)
+    check_choice("pv_accum_dtype", pv_accum_dtype, FP8_ACCUMULATORS)
+    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8-fp8", attn_mask, ignored)
 
 
 def sageattn_qk_int8_pv_fp16_triton(
@@ -157,9 +142,8 @@ def sageattn_qk_int8_pv_fp16_triton(
     **ignored: object,
 ) -> Results:
     """As `sageattn`, in `"int8-fp16"`, with a mask that broadcasts to `[B, H, Sq, Sk]`. It does not use Triton."""
-    refuse_axis_order(ignored)
     check_choice("quantization_backend", quantization_backend, ("triton", "cuda"))
-    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8-fp16", attn_mask)
+    return attend((q, k, v), tensor_layout, is_causal, sm_scale, return_lse, "int8-fp16", attn_mask, ignored)
 
 
 def sageattn_varlen(
@@ -193,7 +177,6 @@ def sageattn3_blackwell(
     **ignored: object,
 ) -> Tensor:
     """`attention` in `"nvfp4"`, which is `"int8"` before Blackwell. It takes no mask, and leaves `k` as it is."""
-    refuse_axis_order(ignored)
     if attn_mask is not None:
         raise ValueError("`attn_mask` must be None; `attention` takes a mask")
-    return attention(q, k, v, is_causal=is_causal, precision="nvfp4")
+    return cast("Tensor", attend((q, k, v), "HND", is_causal, None, False, "nvfp4", None, ignored))
