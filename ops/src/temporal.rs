@@ -3,6 +3,7 @@
 use crate::attention::Heads;
 use crate::check::{self, ensure};
 use crate::operator::check_outputs;
+use crate::operator::number;
 use crate::precision::Values;
 use crate::quantized::{Quantized, Sizes};
 use crate::scratch::Scratch;
@@ -32,9 +33,8 @@ pub struct TemporalPolicy<'a> {
 }
 
 impl<'a> TemporalPolicy<'a> {
-    /// Checks it for a sequence of `tokens`, and gives the arguments of a kernel: `times`, `source_start`, `source_rows`,
-    /// `target_start`, `target_rows`, `strength`, `window`, `falloff` and `cap`.
-    pub(crate) fn arguments(&self, tokens: usize) -> Result<[Value<'a>; 9], Error> {
+    /// Checks all that does not depend on the sequence. It reads no memory.
+    pub fn check(&self) -> Result<(), Error> {
         check::element("frame_times", &self.frame_times, &[Element::F32], "")?;
         let [frames] = check::sizes("frame_times", &self.frame_times, ["frames"])?;
         ensure!(frames > 0, "frame_times", "is empty, but there must be a frame");
@@ -50,15 +50,23 @@ impl<'a> TemporalPolicy<'a> {
         }
         ensure!(source_stop <= target_start, "target_start", "is {target_start}, but the source ends at {source_stop}");
         ensure!(target_stop < TOKEN_LIMIT, "target_stop", "is {target_stop}, but must be below {TOKEN_LIMIT}");
-        ensure!(target_stop <= tokens, "target_stop", "is {target_stop}, but there are only {tokens} tokens");
         let Self { strength, window, falloff, cap, .. } = *self;
         for (name, value) in [("strength", strength), ("window", window), ("cap", cap)] {
             ensure!(value.is_finite() && value >= 0.0, name, "is {value}, but must be finite and not negative");
         }
         ensure!(falloff.is_finite() && falloff > 0.0, "falloff", "is {falloff}, but must be finite and positive");
+        Ok(())
+    }
+
+    /// Checks it for a sequence of `tokens`, and gives the arguments of a kernel: `times`, `source_start`, `source_rows`,
+    /// `target_start`, `target_rows`, `strength`, `window`, `falloff` and `cap`.
+    pub(crate) fn arguments(&self, tokens: usize) -> Result<[Value<'a>; 9], Error> {
+        self.check()?;
+        let stop = self.target_stop;
+        ensure!(stop <= tokens, "target_stop", "is {stop}, but there are only {tokens} tokens");
         let [source, source_rows, target, target_rows] =
-            [source_start, source_frame_rows, target_start, target_frame_rows].map(|index| (index as u32).into());
-        let [strength, window, falloff, cap] = [strength, window, falloff, cap].map(Value::from);
+            [self.source_start, self.source_frame_rows, self.target_start, self.target_frame_rows].map(number);
+        let [strength, window, falloff, cap] = [self.strength, self.window, self.falloff, self.cap].map(Value::from);
         Ok([self.frame_times.into(), source, source_rows, target, target_rows, strength, window, falloff, cap])
     }
 }

@@ -32,7 +32,8 @@ mod _native {
         flux::{flux_single_block, ssb_finish, ssb_prepare},
         kernel::{Kernel, compile, load},
         low_bit::{
-            int8_attention, int8_attention_from_prequantized, prequantize_int8_attention, temporal_int8_attention,
+            check_temporal_policy, int8_attention, int8_attention_from_prequantized, prequantize_int8_attention,
+            temporal_int8_attention,
         },
         modulate_rows::modulate_rows,
         operators::{attention, attention_with_lse, block_sparse_attention, check_available, linear, multiplies},

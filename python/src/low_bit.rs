@@ -7,7 +7,7 @@ use warploom_ops::{
     Int8Attention, Int8AttentionFromPrequantized, Operator, PrequantizeInt8Attention, TemporalInt8Attention,
     TemporalPolicy,
 };
-use warploom_runtime::TensorView;
+use warploom_runtime::{Element, TensorView};
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -72,6 +72,12 @@ pub fn temporal_int8_attention<'py>(
     let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
     let policy = policy(call.input("frame_times", frame_times)?, bounds, penalty);
     call.attend(TemporalInt8Attention { q, k, v, policy, scale }, tokens_first)
+}
+
+#[pyfunction]
+pub fn check_temporal_policy(frames: usize, bounds: [usize; 6], penalty: [f32; 4]) -> PyResult<()> {
+    let frame_times = TensorView::contiguous(0, Element::F32, &[frames]).map_err(error::from_runtime)?;
+    policy(frame_times, bounds, penalty).check().map_err(error::from_operator)
 }
 
 /// From the fields of Python's `TemporalPolicy`, in their order.

@@ -105,6 +105,10 @@ def test_bad_policies_are_refused():
             TemporalPolicy(0, 2, 2, 4, 1, 1, times)
     with pytest.raises(ValueError, match="`source_stop`"):
         TemporalPolicy(0, 2.5, 3, 5, 1, 1, [0, 1])
+    with pytest.raises(ValueError, match="`falloff` is 0"):
+        TemporalPolicy(0, 2, 2, 4, 1, 1, [0, 1], falloff=0)
+    with pytest.raises(ValueError, match="`target_stop` is 5"):
+        TemporalPolicy(0, 2, 2, 5, 1, 1, [0, 1])
 
 
 def test_aliases_stand_in_only_for_what_is_missing(tmp_path):

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from ._dispatch import float_tensor, run_operator
+from . import _native
+from ._dispatch import float_tensor, is_traced, run_operator
 from ._int8 import int8_attention_is_available as is_available
 from ._operators import heads_first
 from ._routed import NO_BLOCKS, one_or_several
@@ -51,17 +52,18 @@ class TemporalPolicy:
         if not all(earlier < later for earlier, later in itertools.pairwise((-math.inf, *times, math.inf))):
             raise ValueError("`frame_times` must be finite and strictly increasing")
         object.__setattr__(self, "frame_times", times)
+        if not is_traced():
+            _native.check_temporal_policy(len(times), self._bounds(), self._penalty())
 
     def _bounds(self) -> list[int]:
         ranges = [self.source_start, self.source_stop, self.target_start, self.target_stop]
         return [*ranges, self.source_frame_rows, self.target_frame_rows]
 
+    def _penalty(self) -> list[float]:
+        return [self.strength, self.window, self.falloff, self.cap]
+
     def _arguments(self, like: Tensor) -> tuple[Tensor, list[int], list[float]]:
-        return (
-            float_tensor(self.frame_times, like),
-            self._bounds(),
-            [self.strength, self.window, self.falloff, self.cap],
-        )
+        return float_tensor(self.frame_times, like), self._bounds(), self._penalty()
 
 
 def int8_attention(
