@@ -1,9 +1,8 @@
 //! A norm with a modulation.
 
-use crate::check::{self, ensure};
+use crate::check::{self, inputs};
 use crate::floats::{by_type, check_float, copy_to_f32};
-use crate::operator::check_outputs;
-use crate::parts::{check_apart, each_run_of_rows};
+use crate::parts::each_run_of_rows;
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use warploom_runtime::{Element::F32, TensorView};
@@ -49,22 +48,21 @@ impl<'a> Adaln<'a> {
 impl Operator for Adaln<'_> {
     fn outputs(&self) -> Result<Outputs, Error> {
         check_float("x", &self.x)?;
-        ensure!(!self.x.shape().is_empty(), "x", "has no axes, but needs at least one");
+        check::rows_of(&self.x)?;
         for (name, view) in [("scale", self.scale), ("shift", self.shift)] {
             check_float(name, &view)?;
             check::broadcast(name, view, self.x.shape(), "the shape of `x`")?;
         }
-        let y = Output::new("y", self.x.element(), self.x.shape().iter().copied());
+        let y = Output::like("y", &self.x);
         let scratch = self.needs_copies().then(|| Scratch::measure(|scratch| self.take_copies(scratch))).transpose()?;
         Ok([y].into_iter().chain(scratch).collect())
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-        check_outputs(&self.outputs()?, outputs)?;
+        let mut scratch = Scratch::checked(&self.outputs()?, outputs, &inputs!(self; x, scale, shift))?;
         let (y, Self { x, mut scale, mut shift, .. }) = (outputs[0], *self);
-        check_apart(&[("y", y)], &[("x", Some(x)), ("scale", Some(scale)), ("shift", Some(shift))])?;
         if self.needs_copies() {
-            [scale, shift] = self.take_copies(&mut Scratch::of(outputs, [x, scale, shift])?)?;
+            [scale, shift] = self.take_copies(&mut scratch)?;
             copy_to_f32(self.scale, scale, launch)?;
             copy_to_f32(self.shift, shift, launch)?;
         }

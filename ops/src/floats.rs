@@ -1,6 +1,6 @@
 //! Arguments that may have one of several types.
 
-use crate::check::{self, either, ensure};
+use crate::check::{self, ensure};
 use crate::parts::each_part;
 use crate::{Error, Launcher, StockKernel};
 use warploom_runtime::Element::{self, Bf16, F16, F32};
@@ -18,11 +18,6 @@ pub(crate) fn check_float(name: &'static str, view: &TensorView) -> Result<(), E
     check::element(name, view, &FLOATS, "")
 }
 
-pub(crate) fn check_output_type(given: Element, allowed: &[Element]) -> Result<(), Error> {
-    ensure!(allowed.contains(&given), "output_type", "is {given}, but must be {}", either(allowed));
-    Ok(())
-}
-
 /// One f32 on the device, as `[1]`.
 pub(crate) fn scalar_tensor<'a>(name: &'static str, view: TensorView<'a>) -> Result<TensorView<'a>, Error> {
     check::element(name, &view, &[F32], "")?;
@@ -38,7 +33,7 @@ pub(crate) fn copy_to_f32(from: TensorView, to: TensorView, launch: Launcher) ->
     })
 }
 
-/// The same memory as another type of the same width.
+/// The same memory as another type of the same width, so that one kernel serves both.
 pub(crate) fn retyped<'a>(view: TensorView<'a>, element: Element) -> Result<TensorView<'a>, Error> {
     Ok(TensorView::from_raw(view.address(), element, view.shape(), view.strides())?)
 }

@@ -6,61 +6,39 @@
 mod adaln;
 mod attention;
 mod available;
-mod block_sparse;
 mod check;
-mod dense;
 mod draft;
 mod floats;
 mod flux;
-mod int8;
 mod kernels;
 mod linear;
 mod modulate_rows;
-mod nvfp4_attention;
 mod operator;
 mod parts;
-mod precision;
 mod products;
-mod quantized;
 mod quantizers;
 mod rope;
-mod routing;
+mod routed;
 mod rows;
-mod scaled_operands;
 mod scratch;
-mod sol;
-mod sol_rows;
-mod sol_temporal;
-mod spike;
-mod temporal;
 pub mod tuning;
 
 pub use adaln::{Adaln, adaln, rms_adaln};
-pub use attention::{Attention, MAX_HEAD_SIZE, attention};
+pub use attention::*;
 pub use available::OPERATOR_NAMES;
-pub use block_sparse::{BlockSparseAttention, block_sparse_attention};
 pub use draft::{DraftAttention, DraftProxy, PrefixPrecision, draft_attention, draft_partition};
 pub use flux::{
     FluxSingleBlock, Layer, ModulationRange, SsbFinish, SsbPrepare, flux_single_block, split_heads, ssb_finish,
     ssb_prepare,
 };
-pub use int8::{
-    Int8Attention, Int8AttentionFromPrequantized, PrequantizeInt8Attention, int8_attention,
-    int8_attention_from_prequantized, prequantize_int8_attention,
-};
 pub use kernels::{StockKernel, bundle};
 pub use linear::{Activation, Linear, linear};
 pub use modulate_rows::{ModulateRows, modulate_rows};
 pub use operator::{Launcher, Operator, Operators, Output, Outputs};
-pub use precision::Precision;
 pub use products::*;
 pub use quantizers::*;
 pub use rope::*;
-pub use sol::{SolAttention, sol_attn};
-pub use sol_rows::{SolAttentionRows, ThresholdType, sol_attn_rows};
-pub use sol_temporal::{TemporalSolAttention, temporal_sol_attn};
-pub use spike::{SpikeAttention, spike_attention};
-pub use temporal::{TemporalInt8Attention, TemporalPolicy, temporal_int8_attention};
+pub use routed::*;
 pub use warploom_runtime as runtime;
 
 #[derive(Debug, thiserror::Error)]

@@ -1,6 +1,6 @@
 //! A matrix product with its epilogue.
 
-use crate::check::{self, ensure, refusal};
+use crate::check::{self, ensure, inputs};
 use crate::operator::check_outputs;
 use crate::rows::Rows;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
@@ -74,8 +74,7 @@ impl FromStr for Activation {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let known = Self::ALL.into_iter().find(|activation| activation.name() == name);
-        known.ok_or_else(|| refusal!("activation", "is {name:?}, but must be {}", check::either(&Self::ALL)))
+        check::choice("activation", name, Self::ALL.map(|activation| (activation.name(), activation)))
     }
 }
 
@@ -93,7 +92,7 @@ impl Operator for Linear<'_> {
         }
         let rows = Rows::new(y, &[Some(&call.x), call.x_scale.as_ref(), call.gate.as_ref(), call.residual.as_ref()]);
         if rows.launches() > 1 {
-            call.check_overlaps(y)?;
+            check::apart(&[("y", *y)], &inputs!(self; x, weight, bias, gate, residual, x_scale, weight_scale))?;
         }
         (0..rows.launches()).try_for_each(|index| call.launch(y, &|view| rows.part(view, index), launch))?;
         Ok(())
@@ -106,9 +105,7 @@ impl<'a> Linear<'a> {
     /// The output, and the same call with all that broadcasts in its full shape.
     fn check(&self) -> Result<(Output, Self), Error> {
         let element = self.check_types()?;
-        let Some((&inputs, leading)) = self.x.shape().split_last() else {
-            return Err(refusal!("x", "has no axes, but needs at least one"));
-        };
+        let (leading, inputs) = check::rows_of(&self.x)?;
         let [outputs, width] = check::sizes("weight", &self.weight, ["outputs", "inputs"])?;
         ensure!(
             width == inputs,
@@ -162,29 +159,6 @@ impl<'a> Linear<'a> {
         let (bias_type, reason) = if is_fp8 { (result, ", as the result is") } else { (x, ", as `x` is") };
         self.bias.iter().try_for_each(|bias| check::element("bias", bias, &[bias_type], reason))?;
         Ok(result)
-    }
-
-    /// Each launch checks its own part alone, so it cannot see that it writes what another reads or writes.
-    fn check_overlaps(&self, y: &TensorView) -> Result<(), Error> {
-        ensure!(
-            !y.may_repeat_an_element(),
-            "y",
-            "has strides that may reach an element twice; give it a contiguous layout"
-        );
-        let inputs = [
-            ("x", Some(self.x)),
-            ("weight", Some(self.weight)),
-            ("bias", self.bias),
-            ("gate", self.gate),
-            ("residual", self.residual),
-            ("x_scale", self.x_scale),
-            ("weight_scale", self.weight_scale),
-        ];
-        for (name, view) in inputs {
-            let is_apart = view.is_none_or(|view| !y.may_overlap(&view));
-            ensure!(is_apart, "y", "may share memory with `{name}`; give it memory of its own");
-        }
-        Ok(())
     }
 
     /// Launches a checked call on the rows that `part` picks.

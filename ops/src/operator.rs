@@ -53,6 +53,11 @@ impl Output {
     pub(crate) fn new(name: &'static str, element: Element, shape: impl IntoIterator<Item = usize>) -> Self {
         Self { name, element, shape: shape.into_iter().collect() }
     }
+
+    /// With the type and shape of `view`.
+    pub(crate) fn like(name: &'static str, view: &TensorView) -> Self {
+        Self::new(name, view.element(), view.shape().iter().copied())
+    }
 }
 
 pub(crate) fn check_outputs(wanted: &[Output], given: &[TensorView]) -> Result<(), Error> {

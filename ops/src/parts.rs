@@ -1,7 +1,6 @@
 //! Cuts views of any rank and strides into the `[L, M, N]` parts that elementwise and rowwise kernels take.
 
 use crate::Error;
-use crate::check::ensure;
 use crate::rows::Rows;
 use arrayvec::ArrayVec;
 use warploom_runtime::{self as runtime, MAX_RANK, TensorView};
@@ -68,19 +67,4 @@ fn try_map<'a, const N: usize>(
         *view = change(*view)?;
     }
     Ok(views)
-}
-
-/// A launch checks its own parts alone, so it cannot see that it writes what another reads or writes.
-pub(crate) fn check_apart(
-    written: &[(&'static str, TensorView)],
-    read: &[(&'static str, Option<TensorView>)],
-) -> Result<(), Error> {
-    for (at, (name, view)) in written.iter().enumerate() {
-        ensure!(!view.may_repeat_an_element(), name, "is written, but its strides may reach an element twice");
-        let later = written[at + 1..].iter().map(|(name, view)| (name, view));
-        for (other, shared) in later.chain(read.iter().filter_map(|(name, view)| Some((name, view.as_ref()?)))) {
-            ensure!(!view.may_overlap(shared), name, "is written, but may share memory with `{other}`");
-        }
-    }
-    Ok(())
 }

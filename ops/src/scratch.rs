@@ -1,8 +1,6 @@
 //! Memory that the launches of one call share. The caller allocates it, as the last of the outputs.
 
-use crate::check::{ensure, refusal};
-use crate::operator::check_outputs;
-use crate::parts::check_apart;
+use crate::check::{self, Input, ensure, refusal};
 use crate::{Error, Output};
 use warploom_runtime::{Element, TensorView};
 
@@ -25,15 +23,13 @@ impl Scratch {
         Ok(Output::new(Output::SCRATCH, Element::U8, [scratch.bytes]))
     }
 
-    /// The last of `outputs`, which `check_outputs` has passed. No one launch sees all of it and all of `inputs`, so
-    /// overlap is refused here.
-    pub fn of<'a>(outputs: &[TensorView], inputs: impl IntoIterator<Item = TensorView<'a>>) -> Result<Self, Error> {
-        let (view, results) = outputs.split_last().expect("scratch is an output");
-        let scratch = Self::within(Output::SCRATCH, view)?;
-        let shares = results.iter().any(|result| view.may_overlap(result))
-            || inputs.into_iter().any(|input| view.may_overlap(&input));
-        ensure!(!shares, Output::SCRATCH, "shares memory with another argument; give it memory of its own");
-        Ok(scratch)
+    /// The scratch among `outputs`, once they have passed [`check::outputs_apart`]. Without one, nothing may be taken.
+    pub fn checked(wanted: &[Output], outputs: &[TensorView], inputs: &[Input]) -> Result<Self, Error> {
+        check::outputs_apart(wanted, outputs, inputs)?;
+        match wanted.iter().position(Output::is_scratch) {
+            Some(at) => Self::within(Output::SCRATCH, &outputs[at]),
+            None => Ok(Self { address: 0, bytes: 0 }),
+        }
     }
 
     /// Parts of the bytes that the argument `name` holds.
@@ -56,15 +52,4 @@ impl Scratch {
         self.bytes += bytes.next_multiple_of(PART_ALIGNMENT);
         Ok(part)
     }
-}
-
-/// A tensor that a call may read, under its name.
-pub(crate) type Input<'a> = (&'static str, Option<TensorView<'a>>);
-
-/// The scratch of a call. No one launch sees all that the call reads and all that it writes, so overlap is refused here.
-pub(crate) fn checked_scratch(wanted: &[Output], outputs: &[TensorView], inputs: &[Input]) -> Result<Scratch, Error> {
-    check_outputs(wanted, outputs)?;
-    let written: Vec<_> = wanted.iter().map(|output| output.name).zip(outputs.iter().copied()).collect();
-    check_apart(&written, inputs)?;
-    Scratch::of(outputs, [])
 }

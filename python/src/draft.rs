@@ -1,11 +1,10 @@
 //! Draft attention. It takes its arguments in the order of its schema in `_schemas`.
 #![allow(clippy::too_many_arguments)]
 
+use crate::arguments::Object;
 use crate::{call::Call, error};
 use pyo3::prelude::*;
 use warploom_ops::{DraftAttention, DraftProxy, PrefixPrecision};
-
-type Object<'py> = Bound<'py, PyAny>;
 
 /// Gives the result, and with `return_route` three tensors more.
 #[pyfunction]

@@ -1,6 +1,7 @@
 //! The FLUX single-stream block. Each function takes its arguments in the order of its schema, where a layer is a
 //! weight, a scale and a bias.
 
+use crate::arguments::Object;
 use crate::{call::Call, error};
 use pyo3::{
     exceptions::{PyTypeError, PyValueError},
@@ -9,8 +10,6 @@ use pyo3::{
 };
 use warploom_ops::{FluxSingleBlock, Layer, ModulationRange, SsbFinish, SsbPrepare};
 use warploom_runtime::{Element, TensorView};
-
-type Object<'py> = Bound<'py, PyAny>;
 
 /// Reads the arguments of a call in turn.
 struct Reader<'a, 'py> {

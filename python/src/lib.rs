@@ -2,6 +2,7 @@
 //!
 //! It links neither PyTorch nor CUDA nor the compiler, which runs as a process of its own.
 
+mod arguments;
 mod call;
 mod dlpack;
 mod draft;

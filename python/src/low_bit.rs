@@ -1,15 +1,14 @@
 //! The operators of 8-bit attention. Each takes its arguments in the order of its schema in `_schemas`.
 #![allow(clippy::too_many_arguments)]
 
-use crate::{call::Call, error, torch::Torch};
-use pyo3::{exceptions::PyTypeError, prelude::*};
+use crate::arguments::{Object, element};
+use crate::{call::Call, error};
+use pyo3::prelude::*;
 use warploom_ops::{
     Int8Attention, Int8AttentionFromPrequantized, Operator, PrequantizeInt8Attention, TemporalInt8Attention,
     TemporalPolicy,
 };
 use warploom_runtime::{Element, TensorView};
-
-type Object<'py> = Bound<'py, PyAny>;
 
 #[pyfunction]
 pub fn int8_attention<'py>(
@@ -50,10 +49,9 @@ pub fn int8_attention_from_prequantized<'py>(
     v_shape: [usize; 4],
     attn_mask: Option<&Object<'py>>,
 ) -> PyResult<Object<'py>> {
-    let torch = Torch::attached().ok_or_else(|| PyTypeError::new_err("`dtype` must be one of PyTorch's"))?;
     let mut call = Call::new(codes.py());
     let (codes, attn_mask) = (call.input("codes", codes)?, call.optional("attn_mask", attn_mask)?);
-    let (element, shapes) = (torch.element("dtype", dtype)?, [q_shape, k_shape, v_shape]);
+    let (element, shapes) = (element("dtype", dtype)?, [q_shape, k_shape, v_shape]);
     call.run(Int8AttentionFromPrequantized { codes, element, shapes, attn_mask })
 }
 

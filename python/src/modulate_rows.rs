@@ -1,9 +1,8 @@
 //! A modulation that differs from token to token.
 
+use crate::arguments::Object;
 use crate::call::Call;
 use pyo3::prelude::*;
-
-type Object<'py> = Bound<'py, PyAny>;
 
 #[pyfunction]
 pub fn modulate_rows<'py>(

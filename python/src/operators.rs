@@ -1,16 +1,14 @@
 //! The stock operators. Each takes its arguments in the order of its schema in `_schemas`.
 #![allow(clippy::too_many_arguments)]
 
+use crate::arguments::{Object, result_type};
 use crate::{
     call::Call,
     error,
     site::{Place, Site},
-    torch::Torch,
 };
 use pyo3::prelude::*;
 use warploom_ops::{Attention, BlockSparseAttention, Linear};
-
-type Object<'py> = Bound<'py, PyAny>;
 
 #[pyfunction]
 pub fn linear<'py>(
@@ -34,10 +32,7 @@ pub fn linear<'py>(
         residual: call.optional("residual", residual)?,
         x_scale: call.optional("x_scale", x_scale)?,
         weight_scale: call.optional("weight_scale", weight_scale)?,
-        out_dtype: Torch::attached()
-            .zip(out_dtype)
-            .map(|(torch, dtype)| torch.element("out_dtype", dtype))
-            .transpose()?,
+        out_dtype: result_type(out_dtype)?,
     };
     call.run(operator)
 }

@@ -1,18 +1,12 @@
 //! Products of quantized operands. Each takes its arguments in the order of its schema in `_schemas`.
 #![allow(clippy::too_many_arguments)]
 
-use crate::{call::Call, error, torch::Torch};
+use crate::arguments::{Object, result_type};
+use crate::{call::Call, error};
 use pyo3::prelude::*;
 use warploom_ops::{
     GemvAwqW4a16, Int8Linear, MmInt8, QuantizeSvdquantW4a4, ScaledMmMxfp8, ScaledMmNvfp4, ScaledMmSvdquantW4a4,
 };
-use warploom_runtime::Element;
-
-type Object<'py> = Bound<'py, PyAny>;
-
-pub fn result_type(out_dtype: Option<&Object>) -> PyResult<Option<Element>> {
-    Torch::attached().zip(out_dtype).map(|(torch, dtype)| torch.element("out_dtype", dtype)).transpose()
-}
 
 #[pyfunction]
 pub fn scaled_mm_nvfp4<'py>(

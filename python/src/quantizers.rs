@@ -1,11 +1,9 @@
 //! The quantizers and the norms. Each takes its arguments in the order of its schema.
 
-use crate::{call::Call, torch::Torch};
-use pyo3::{exceptions::PyValueError, prelude::*};
+use crate::arguments::{Object, count, element};
+use crate::call::Call;
+use pyo3::prelude::*;
 use warploom_ops as ops;
-use warploom_runtime::Element;
-
-type Object<'py> = Bound<'py, PyAny>;
 
 /// Adds this module's functions to `_native`.
 pub fn export(module: &Bound<PyModule>) -> PyResult<()> {
@@ -16,14 +14,6 @@ pub fn export(module: &Bound<PyModule>) -> PyResult<()> {
     add!(quantize_nvfp4 dequantize_nvfp4 quantize_mxfp8 dequantize_mxfp8 to_blocked from_blocked swap_nibbles);
     add!(quantize_int8_rowwise quantize_int8_tensorwise dequantize_int8_simple adaln rms_adaln);
     Ok(())
-}
-
-fn element(output_type: &Object) -> PyResult<Element> {
-    Torch::attached().expect("operators are called through PyTorch").element("output_type", output_type)
-}
-
-pub fn count(name: &str, given: i64) -> PyResult<usize> {
-    given.try_into().map_err(|_| PyValueError::new_err(format!("`{name}` is {given}, but must not be negative")))
 }
 
 /// A key that is not positive turns stochastic rounding off.
@@ -39,7 +29,7 @@ fn quantize_per_tensor_fp8<'py>(
 ) -> PyResult<Object<'py>> {
     let mut call = Call::new(x.py());
     let (x, scale) = (call.input("x", x)?, call.input("scale", scale)?);
-    call.run(ops::QuantizePerTensorFp8 { x, scale, output_type: element(output_type)? })
+    call.run(ops::QuantizePerTensorFp8 { x, scale, output_type: element("output_type", output_type)? })
 }
 
 #[pyfunction]
@@ -50,7 +40,7 @@ fn dequantize_per_tensor_fp8<'py>(
 ) -> PyResult<Object<'py>> {
     let mut call = Call::new(x.py());
     let (x, scale) = (call.input("x", x)?, call.input("scale", scale)?);
-    call.run(ops::DequantizePerTensorFp8 { x, scale, output_type: element(output_type)? })
+    call.run(ops::DequantizePerTensorFp8 { x, scale, output_type: element("output_type", output_type)? })
 }
 
 #[pyfunction]
@@ -61,7 +51,7 @@ fn stochastic_rounding_fp8<'py>(
 ) -> PyResult<Object<'py>> {
     let mut call = Call::new(x.py());
     let (x, rng) = (call.input("x", x)?, call.input("rng", rng)?);
-    call.run(ops::StochasticRoundingFp8 { x, rng, output_type: element(output_type)? })
+    call.run(ops::StochasticRoundingFp8 { x, rng, output_type: element("output_type", output_type)? })
 }
 
 #[pyfunction]
@@ -86,7 +76,7 @@ fn dequantize_nvfp4<'py>(
 ) -> PyResult<Object<'py>> {
     let mut call = Call::new(qx.py());
     let (qx, per_tensor_scale) = (call.input("qx", qx)?, call.input("per_tensor_scale", per_tensor_scale)?);
-    let (block_scales, output_type) = (call.input("block_scales", block_scales)?, element(output_type)?);
+    let (block_scales, output_type) = (call.input("block_scales", block_scales)?, element("output_type", output_type)?);
     call.run(ops::DequantizeNvfp4 { qx, per_tensor_scale, block_scales, output_type, hi_first })
 }
 
@@ -105,7 +95,7 @@ fn dequantize_mxfp8<'py>(
 ) -> PyResult<Object<'py>> {
     let mut call = Call::new(qx.py());
     let (qx, block_scales) = (call.input("qx", qx)?, call.input("block_scales", block_scales)?);
-    call.run(ops::DequantizeMxfp8 { qx, block_scales, output_type: element(output_type)? })
+    call.run(ops::DequantizeMxfp8 { qx, block_scales, output_type: element("output_type", output_type)? })
 }
 
 #[pyfunction]

@@ -1,10 +1,9 @@
 //! The sixteen forms of RoPE. Each takes its arguments in the order of its schema.
 
-use crate::{call::Call, quantizers::count};
+use crate::arguments::{Object, count};
+use crate::call::Call;
 use pyo3::{exceptions::PyRuntimeError, intern, prelude::*};
 use warploom_ops::Rope;
-
-type Object<'py> = Bound<'py, PyAny>;
 
 /// What any form takes, but for its pairing.
 struct Arguments<'a, 'py> {

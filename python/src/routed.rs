@@ -1,6 +1,7 @@
 //! Sol and spike attention. Each takes its arguments in the order of its schema in `_schemas`, and gives a list.
 #![allow(clippy::too_many_arguments)]
 
+use crate::arguments::{Object, count};
 use crate::{call::Call, error, low_bit::policy};
 use pyo3::{
     exceptions::PyValueError,
@@ -9,7 +10,6 @@ use pyo3::{
 };
 use warploom_ops::{SolAttention, SolAttentionRows, SpikeAttention, TemporalSolAttention};
 
-type Object<'py> = Bound<'py, PyAny>;
 type Results<'py> = PyResult<Bound<'py, PyList>>;
 
 fn listed(results: Object) -> Results {
@@ -17,10 +17,6 @@ fn listed(results: Object) -> Results {
         Ok(several) => Ok(several.to_list()),
         Err(_) => PyList::new(results.py(), [&results]),
     }
-}
-
-fn count(name: &str, value: i64) -> PyResult<usize> {
-    value.try_into().map_err(|_| PyValueError::new_err(format!("`{name}` has {value}, but must not be negative")))
 }
 
 fn range(name: &str, bounds: &[i64]) -> PyResult<(usize, usize)> {

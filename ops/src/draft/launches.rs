@@ -2,8 +2,8 @@
 
 use super::plan::{Class, Plan, Way};
 use super::scaled::ScaledParts;
+use crate::attention::quantized::{KEY_GROUP, MOST_PIECES};
 use crate::operator::number;
-use crate::quantized::{KEY_GROUP, MOST_PIECES};
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, StockKernel};
 use warploom_runtime::Element::{F16, F32, I8, I32, U8};

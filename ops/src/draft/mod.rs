@@ -6,8 +6,8 @@ mod partition;
 mod plan;
 mod scaled;
 
-use crate::check::{self, refusal};
-use crate::scratch::{Scratch, checked_scratch};
+use crate::check::{self, inputs};
+use crate::scratch::Scratch;
 use crate::{Attention, Error, Launcher, Operator, Operators, Output, Outputs, StockKernel, attention};
 pub use frame::draft_partition;
 use launches::Parts;
@@ -119,13 +119,17 @@ impl PrefixPrecision {
     /// `option` names the argument in an error.
     pub fn named(option: &'static str, name: &str) -> Result<Self, Error> {
         use PrefixPrecision::*;
-        choose(option, name, [("auto", Auto), ("nvfp4", Nvfp4), ("int8", Int8), ("mxfp8", Mxfp8), ("fp16", Fp16)])
+        check::choice(
+            option,
+            name,
+            [("auto", Auto), ("nvfp4", Nvfp4), ("int8", Int8), ("mxfp8", Mxfp8), ("fp16", Fp16)],
+        )
     }
 }
 
 impl DraftProxy {
     pub fn named(name: &str) -> Result<Self, Error> {
-        choose(
+        check::choice(
             "draftmap_proxy",
             name,
             [("mean", Self::Mean), ("k_tail_r1", Self::KTailR1), ("k_tail_r2", Self::KTailR2)],
@@ -133,15 +137,10 @@ impl DraftProxy {
     }
 }
 
-fn choose<T: Copy, const N: usize>(option: &'static str, name: &str, choices: [(&str, T); N]) -> Result<T, Error> {
-    let found = choices.iter().find(|choice| choice.0 == name).map(|choice| choice.1);
-    found.ok_or_else(|| refusal!(option, "is {name:?}, but must be {}", check::either(&choices.map(|choice| choice.0))))
-}
-
 impl<'a> Plan<'a> {
     fn outputs(&self) -> Result<Outputs, Error> {
         let pairs = [1, self.heads, self.blocks, self.blocks];
-        let mut outputs = Outputs::from_iter([Output::new("o", self.call.q.element(), self.call.q.shape().to_vec())]);
+        let mut outputs = Outputs::from_iter([Output::like("o", &self.call.q)]);
         if self.call.return_route {
             outputs.push(Output::new("block_indices", Element::I32, pairs));
             outputs.push(Output::new("block_counts", Element::I32, pairs.into_iter().take(3)));
@@ -176,8 +175,7 @@ impl<'a> Plan<'a> {
 
     /// Gives the scratch.
     fn check(&self, outputs: &[TensorView]) -> Result<Scratch, Error> {
-        let inputs = [("q", Some(self.call.q)), ("k", Some(self.call.k)), ("v", Some(self.call.v))];
-        checked_scratch(&self.outputs()?, outputs, &inputs)
+        Scratch::checked(&self.outputs()?, outputs, &inputs!(self.call; q, k, v))
     }
 
     fn launches(&self, outputs: &[TensorView], scratch: &Scratch, launch: Launcher) -> Result<(), Error> {

@@ -2,8 +2,8 @@
 
 use super::frame::Frame;
 use super::{DraftAttention, DraftProxy, PrefixPrecision};
+use crate::attention::scaled_operands::Format;
 use crate::check::{self, ensure};
-use crate::scaled_operands::Format;
 use crate::{Error, Precision};
 use std::ops::Range;
 use std::sync::Arc;
@@ -188,8 +188,8 @@ impl DraftAttention<'_> {
         ensure!([64, 128].contains(&size), "q", "has head size {size}, but must have 64 or 128");
         for (name, view) in [("k", &self.k), ("v", &self.v)] {
             check::element(name, view, &[self.q.element()], ", as `q` is")?;
-            ensure!(view.shape() == shape, name, "has shape {:?}, but must have {shape:?}, as `q` has", view.shape());
         }
+        check::equal_shapes(&self.q, &self.k, &self.v)?;
         Ok(shape)
     }
 

@@ -2,9 +2,10 @@
 
 use super::launches::Parts;
 use super::plan::{Class, Plan};
+use crate::attention::quantized::Sizes;
+use crate::attention::scaled_operands::{Centring, Format, ScaledOperands, Survey};
+use crate::floats::retyped;
 use crate::operator::number;
-use crate::quantized::{Sizes, bits_as};
-use crate::scaled_operands::{Centring, Format, ScaledOperands, Survey};
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, StockKernel};
 use warploom_runtime::Element::{F16, F32};
@@ -68,7 +69,7 @@ impl ScaledParts {
                 parts.lengths.index(1, *class as usize)?.into(),
                 parts.turns.into(),
                 (turn > 0 || plan.has_unscaled_classes()).into(),
-                bits_as(F16, o)?.index(0, 0)?.into(),
+                retyped(o, F16)?.index(0, 0)?.into(),
                 self.lse.into(),
             ];
             let format = [number(operands.format as usize)];

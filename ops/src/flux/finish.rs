@@ -2,8 +2,8 @@
 
 use super::layer::{Activations, Layer};
 use super::ranges::{ModulationRange, Segment, segments};
-use crate::check::{self, ensure, like};
-use crate::scratch::{Scratch, checked_scratch};
+use crate::check::{self, ensure, inputs, like};
+use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use warploom_runtime::Element::{Bf16, E4m3, F16, F32};
 use warploom_runtime::TensorView;
@@ -107,10 +107,8 @@ impl Operator for SsbFinish<'_> {
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let (linear2, segments, wanted) = self.check()?;
-        let own = [("x", self.x), ("attn", self.attn), ("mlp", self.mlp), ("gate", self.gate)]
-            .map(|(name, view)| (name, Some(view)));
-        let inputs = [&own[..], &[("mlp_scales", self.mlp_scales)], &linear2.tensors("linear2")].concat();
-        let (parts, y) = (self.take(&mut checked_scratch(&wanted, outputs, &inputs)?)?, outputs[0]);
+        let inputs = [&inputs!(self; x, attn, mlp, gate, mlp_scales)[..], &linear2.tensors("linear2")].concat();
+        let (parts, y) = (self.take(&mut Scratch::checked(&wanted, outputs, &inputs)?)?, outputs[0]);
         if y.is_empty() {
             return Ok(());
         }

@@ -1,8 +1,8 @@
 //! The linear layers of a block, and the operands of their products.
 
-use crate::check::{self, like};
+use crate::check::{self, Input, like};
 use crate::floats::{by_type, scalar_tensor};
-use crate::scratch::{Input, Scratch};
+use crate::scratch::Scratch;
 use crate::{Error, Launcher, StockKernel};
 use warploom_runtime::Element::{self, E4m3, E5m2, F32, I8};
 use warploom_runtime::{TensorView, Value};

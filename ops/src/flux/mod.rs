@@ -10,7 +10,7 @@ pub use layer::Layer;
 pub use prepare::{SsbPrepare, split_heads, ssb_prepare};
 pub use ranges::ModulationRange;
 
-use crate::scratch::{Scratch, checked_scratch};
+use crate::scratch::Scratch;
 use crate::{Attention, Error, Launcher, Operator, Operators, Output, Outputs, Precision, attention};
 use warploom_runtime::Element::{E4m3, F16, U8};
 use warploom_runtime::TensorView;
@@ -78,7 +78,7 @@ impl<'a> FluxSingleBlock<'a> {
         mut visit: impl FnMut(&dyn Operator, &[TensorView]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let last = [&self.linear2.tensors("linear2")[..], &[("attn_mask", self.attn_mask)]].concat();
-        let mut scratch = checked_scratch(&self.outputs()?, outputs, &[self.prepare.inputs(), last].concat())?;
+        let mut scratch = Scratch::checked(&self.outputs()?, outputs, &[self.prepare.inputs(), last].concat())?;
         let (mut stages, shared) = self.stages(&mut scratch)?;
         stages[2].1.push(outputs[0]);
         for (operator, mut views) in stages {
@@ -102,7 +102,7 @@ impl<'a> FluxSingleBlock<'a> {
 impl Operator for FluxSingleBlock<'_> {
     fn outputs(&self) -> Result<Outputs, Error> {
         let (x, scratch) = (self.prepare.x, Scratch::measure(|scratch| self.stages(scratch))?);
-        Ok(Outputs::from_iter([Output::new("y", x.element(), x.shape().iter().copied()), scratch]))
+        Ok(Outputs::from_iter([Output::like("y", &x), scratch]))
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {

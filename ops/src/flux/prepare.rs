@@ -3,9 +3,9 @@
 use super::HEAD_SIZE;
 use super::layer::{Activations, Layer};
 use super::ranges::{ModulationRange, Segment, segments};
-use crate::check::{self, ensure, like, refusal};
+use crate::check::{self, Input, ensure, inputs, like, refusal};
 use crate::floats::{by_type, retyped};
-use crate::scratch::{Input, Scratch, checked_scratch};
+use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use warploom_runtime::Element::{Bf16, E4m3, E5m2, F16, F32, I32};
 use warploom_runtime::{TensorView, Value};
@@ -140,9 +140,8 @@ impl<'a> SsbPrepare<'a> {
     }
 
     pub(super) fn inputs(&self) -> Vec<Input<'a>> {
-        let own = [("x", Some(self.x)), ("vec", Some(self.vec)), ("pe", self.pe)];
-        let norms = [("q_norm_w", Some(self.q_norm_w)), ("k_norm_w", Some(self.k_norm_w))];
-        [&own[..], &norms, &self.modulation.tensors("modulation"), &self.linear1.tensors("linear1")].concat()
+        let own = inputs!(self; x, vec, pe, q_norm_w, k_norm_w);
+        [&own[..], &self.modulation.tensors("modulation"), &self.linear1.tensors("linear1")].concat()
     }
 
     fn take(&self, scratch: &mut Scratch) -> Result<Parts<'a>, Error> {
@@ -200,7 +199,7 @@ impl Operator for SsbPrepare<'_> {
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let (call, segments, wanted) = self.check()?;
-        let parts = call.take(&mut checked_scratch(&wanted, outputs, &call.inputs())?)?;
+        let parts = call.take(&mut Scratch::checked(&wanted, outputs, &call.inputs())?)?;
         let (qkv, mlp, gate, mlp_scales) = (outputs[0], outputs[1], outputs[2], self.quantize_mlp.then(|| outputs[3]));
         call.modulate(&parts, gate, launch)?;
         if qkv.is_empty() {

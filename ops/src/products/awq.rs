@@ -2,7 +2,7 @@
 
 use super::queue::{Queue, count_splits, for_each_matrix, with_floats};
 use super::{FLOATS, Product, check_per_column, check_shape, retyped, rows_of};
-use crate::check::{self, ensure};
+use crate::check::{self, Input, ensure, inputs};
 use crate::{Error, Output, Outputs, StockKernel};
 use warploom_runtime::Element::{Bf16, F16, F32, I8, U8};
 use warploom_runtime::TensorView;
@@ -68,8 +68,8 @@ impl Product for GemvAwqW4a16<'_> {
         Ok(Outputs::from_iter([Output::new("y", element, leading.iter().copied().chain([n]))]))
     }
 
-    fn inputs(&self) -> impl IntoIterator<Item = Option<TensorView<'_>>> {
-        [Some(self.x), Some(self.qweight), Some(self.wscales), Some(self.wzeros), self.bias]
+    fn inputs(&self) -> impl AsRef<[Input<'_>]> {
+        inputs!(self; x, qweight, wscales, wzeros, bias)
     }
 
     fn queue(&self, results: &[TensorView], queue: &mut Queue) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use super::queue::{Queue, count_splits, with_floats};
 use super::{FLOATS, Product, check_per_column, check_shape, result_type, retyped};
-use crate::check::{self, ensure};
+use crate::check::{self, Input, ensure, inputs};
 use crate::floats::scalar_tensor;
 use crate::{Error, Linear, Output, Outputs, StockKernel, linear};
 use warploom_runtime::Element::{self, Bf16, E4m3, E8m0, F16, U8};
@@ -94,8 +94,8 @@ impl Product for ScaledMmNvfp4<'_> {
         NVFP4.check(&self.operands())
     }
 
-    fn inputs(&self) -> impl IntoIterator<Item = Option<TensorView<'_>>> {
-        self.operands().views().into_iter().chain([Some(self.tensor_scale_a), Some(self.tensor_scale_b), self.alpha])
+    fn inputs(&self) -> impl AsRef<[Input<'_>]> {
+        inputs!(self; a, b, tensor_scale_a, tensor_scale_b, block_scale_a, block_scale_b, bias, alpha)
     }
 
     fn queue(&self, results: &[TensorView], queue: &mut Queue) -> Result<(), Error> {
@@ -120,19 +120,13 @@ impl<'a> ScaledMmNvfp4<'a> {
     }
 }
 
-impl<'a> ScaledMmMxfp8<'a> {
-    fn views(&self) -> [Option<TensorView<'a>>; 5] {
-        [Some(self.a), Some(self.b), Some(self.block_scale_a), Some(self.block_scale_b), self.bias]
-    }
-}
-
 impl Product for ScaledMmMxfp8<'_> {
     fn results(&self) -> Result<Outputs, Error> {
         MXFP8.check(self)
     }
 
-    fn inputs(&self) -> impl IntoIterator<Item = Option<TensorView<'_>>> {
-        self.views()
+    fn inputs(&self) -> impl AsRef<[Input<'_>]> {
+        inputs!(self; a, b, block_scale_a, block_scale_b, bias)
     }
 
     fn queue(&self, results: &[TensorView], queue: &mut Queue) -> Result<(), Error> {

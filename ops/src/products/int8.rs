@@ -2,7 +2,7 @@
 
 use super::queue::{Queue, count_splits, for_each_matrix, with_floats};
 use super::{FLOATS, Product, check_per_column, check_shape, result_type, rows_of};
-use crate::check::{self, ensure};
+use crate::check::{self, Input, ensure, inputs};
 use crate::{Error, InputActivation, Operator, Output, Outputs, QuantizeInt8Rowwise, StockKernel};
 use warploom_runtime::Element::{self, Bf16, F16, F32, I8, I32};
 use warploom_runtime::{TensorView, Value};
@@ -31,8 +31,8 @@ impl Product for MmInt8<'_> {
         Ok(Outputs::from_iter([Output::new("y", I32, [m, n])]))
     }
 
-    fn inputs(&self) -> impl IntoIterator<Item = Option<TensorView<'_>>> {
-        [Some(self.a), Some(self.b)]
+    fn inputs(&self) -> impl AsRef<[Input<'_>]> {
+        inputs!(self; a, b)
     }
 
     fn queue(&self, results: &[TensorView], queue: &mut Queue) -> Result<(), Error> {
@@ -126,9 +126,8 @@ impl Product for Int8Linear<'_> {
         Ok(Outputs::from_iter([Output::new("y", result_type(self.out_dtype)?, shape)]))
     }
 
-    fn inputs(&self) -> impl IntoIterator<Item = Option<TensorView<'_>>> {
-        let optional = [self.bias, self.input_act_weight, self.residual, self.residual_scale];
-        [self.x, self.weight, self.weight_scale].map(Some).into_iter().chain(optional)
+    fn inputs(&self) -> impl AsRef<[Input<'_>]> {
+        inputs!(self; x, weight, weight_scale, bias, input_act_weight, residual, residual_scale)
     }
 
     fn queue(&self, results: &[TensorView], queue: &mut Queue) -> Result<(), Error> {

@@ -13,9 +13,8 @@ pub use int8::{Int8Linear, MmInt8, int8_linear, mm_int8};
 pub(crate) use probe::probe;
 pub use svdquant::{QuantizeSvdquantW4a4, ScaledMmSvdquantW4a4, quantize_svdquant_w4a4, scaled_mm_svdquant_w4a4};
 
-use crate::check::{self, ensure};
+use crate::check::{self, Input, ensure, rows_of};
 use crate::floats::{FLOATS, retyped};
-use crate::operator::check_outputs;
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operators, Output, Outputs};
 use queue::Queue;
@@ -27,7 +26,7 @@ trait Product {
     /// Checks the call, and gives its outputs but for the scratch.
     fn results(&self) -> Result<Outputs, Error>;
 
-    fn inputs(&self) -> impl IntoIterator<Item = Option<TensorView<'_>>>;
+    fn inputs(&self) -> impl AsRef<[Input<'_>]>;
 
     /// Launches a checked call. What it takes of the scratch must not depend on the strides of `results`, and
     /// a native kernel must not take more.
@@ -44,18 +43,8 @@ trait Product {
 
     fn launch(&self, operators: Option<&Operators>, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let wanted = self.with_scratch()?;
-        check_outputs(&wanted, outputs)?;
-        let inputs = || self.inputs().into_iter().flatten();
+        let mut scratch = Scratch::checked(&wanted, outputs, self.inputs().as_ref())?;
         let results = &outputs[..wanted.iter().filter(|output| !output.is_scratch()).count()];
-        // No one launch sees all of the arguments.
-        for (Output { name, .. }, result) in wanted.iter().zip(results) {
-            let is_apart = !result.may_repeat_an_element() && inputs().all(|input| !result.may_overlap(&input));
-            ensure!(is_apart, name, "may share memory with itself or an input; give it contiguous memory of its own");
-        }
-        let mut scratch = match results.len() < outputs.len() {
-            true => Scratch::of(outputs, inputs())?,
-            false => Scratch::within(Output::SCRATCH, &TensorView::contiguous(0, U8, &[0])?)?,
-        };
         self.queue_any(results, &mut Queue::new(operators, &mut scratch, launch))
     }
 
@@ -100,13 +89,6 @@ fn check_per_column(name: &'static str, view: Option<TensorView>, columns: usize
 /// The type that `out_dtype` asks for.
 fn result_type(out_dtype: Option<Element>) -> Result<Element, Error> {
     let element = out_dtype.unwrap_or(Bf16);
-    ensure!(FLOATS.contains(&element), "out_dtype", "is {element}, but must be {}", check::either(&FLOATS));
+    check::one_of("out_dtype", element, &FLOATS)?;
     Ok(element)
-}
-
-/// The leading axes of `x`, and the length of its rows.
-fn rows_of<'a>(x: &'a TensorView) -> Result<(&'a [usize], usize), Error> {
-    let (&length, leading) =
-        x.shape().split_last().ok_or_else(|| check::refusal!("x", "has no axes, but needs one"))?;
-    Ok((leading, length))
 }

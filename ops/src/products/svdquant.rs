@@ -2,7 +2,7 @@
 
 use super::queue::{Arguments, Queue, count_splits, with_floats};
 use super::{FLOATS, Product, check_shape, retyped};
-use crate::check::{self, ensure, refusal};
+use crate::check::{self, Input, ensure, inputs, refusal};
 use crate::floats::by_type;
 use crate::{Error, Output, Outputs, StockKernel};
 use warploom_runtime::Element::{Bf16, F16, F32, I8, U8};
@@ -66,8 +66,8 @@ impl Product for QuantizeSvdquantW4a4<'_> {
         ]))
     }
 
-    fn inputs(&self) -> impl IntoIterator<Item = Option<TensorView<'_>>> {
-        [Some(self.x), Some(self.smooth), Some(self.lora_down), self.lora_x]
+    fn inputs(&self) -> impl AsRef<[Input<'_>]> {
+        inputs!(self; x, smooth, lora_down, lora_x)
     }
 
     fn queue(&self, results: &[TensorView], queue: &mut Queue) -> Result<(), Error> {
@@ -178,9 +178,8 @@ impl Product for ScaledMmSvdquantW4a4<'_> {
         Ok(Outputs::from_iter([Output::new("y", element, [m, self.check_weights(groups, rank)?])]))
     }
 
-    fn inputs(&self) -> impl IntoIterator<Item = Option<TensorView<'_>>> {
-        let required = [self.act, self.wgt, self.ascales, self.wscales, self.lora_act_in, self.lora_up];
-        required.map(Some).into_iter().chain([self.bias])
+    fn inputs(&self) -> impl AsRef<[Input<'_>]> {
+        inputs!(self; act, wgt, ascales, wscales, lora_act_in, lora_up, bias)
     }
 
     fn queue(&self, results: &[TensorView], queue: &mut Queue) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use super::tiling::{in_logical_order, tiled_shape};
 use crate::check::{self, ensure};
-use crate::floats::{FLOATS, check_float, check_output_type, retyped, scalar_tensor};
+use crate::floats::{FLOATS, check_float, retyped, scalar_tensor};
 use crate::operator::check_outputs;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use warploom_runtime::Element::{self, Bf16, E4m3, E8m0, U8};
@@ -35,7 +35,7 @@ impl Format {
     fn decoded(&self, qx: &TensorView, block_scales: &TensorView, output_type: Element) -> Result<Outputs, Error> {
         check::element("qx", qx, &[self.codes], "")?;
         check::element("block_scales", block_scales, &[self.scales, U8], "")?;
-        check_output_type(output_type, &FLOATS)?;
+        check::one_of("output_type", output_type, &FLOATS)?;
         let [rows, bytes] = check::sizes("qx", qx, ["rows", "bytes"])?;
         let (block, columns) = (self.block, bytes * self.codes_per_byte);
         ensure!(columns.is_multiple_of(block), "qx", "holds {columns} columns, but needs a multiple of {block}");

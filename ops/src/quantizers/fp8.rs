@@ -1,9 +1,9 @@
 //! FP8 with one scale for the whole tensor, and stochastic rounding to it.
 
-use crate::check::{self, ensure};
-use crate::floats::{FLOATS, by_type, check_float, check_output_type, scalar_tensor};
+use crate::check::{self, ensure, inputs};
+use crate::floats::{FLOATS, by_type, check_float, scalar_tensor};
 use crate::operator::check_outputs;
-use crate::parts::{check_apart, each_part};
+use crate::parts::each_part;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use warploom_runtime::Element::{self, Bf16, E4m3, E5m2, I8, U8};
 use warploom_runtime::{TensorView, Value};
@@ -34,8 +34,7 @@ impl Operator for QuantizePerTensorFp8<'_> {
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-        check_outputs(&self.outputs()?, outputs)?;
-        check_apart(&[("y", outputs[0])], &[("x", Some(self.x)), ("scale", Some(self.scale))])?;
+        check::outputs_apart(&self.outputs()?, outputs, &inputs!(self; x, scale))?;
         let scale = scalar_tensor("scale", self.scale)?;
         each_part([outputs[0], self.x], &mut |[y, x]| {
             let [e4m3, e5m2] = by_type(Some(y), FP8);
@@ -80,7 +79,7 @@ pub(super) fn decode_bytes(
     y: TensorView,
     launch: Launcher,
 ) -> Result<(), Error> {
-    check_apart(&[("y", y)], &[(name, Some(codes)), ("scale", Some(scale))])?;
+    check::apart(&[("y", y)], &[(name, Some(codes)), ("scale", Some(scale))])?;
     each_part([y, codes.broadcast(y.shape())?, scale.broadcast(y.shape())?], &mut |[y, codes, scale]| {
         let [e4m3, e5m2, i8] = by_type(Some(codes), [E4m3, E5m2, I8]);
         let [by_row, by_element] = match scale.strides()[2] {
@@ -117,8 +116,7 @@ impl Operator for StochasticRoundingFp8<'_> {
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-        check_outputs(&self.outputs()?, outputs)?;
-        check_apart(&[("y", outputs[0])], &[("x", Some(self.x)), ("rng", Some(self.rng))])?;
+        check::outputs_apart(&self.outputs()?, outputs, &inputs!(self; x, rng))?;
         each_part([outputs[0], self.x, self.rng], &mut |[y, x, rng]| {
             let [e4m3, e5m2] = by_type(Some(y), FP8);
             launch(StockKernel::DitherFp8, &[x.into(), rng.into(), e4m3, e5m2])
@@ -127,6 +125,6 @@ impl Operator for StochasticRoundingFp8<'_> {
 }
 
 fn like(x: &TensorView, output_type: Element, allowed: &[Element]) -> Result<Outputs, Error> {
-    check_output_type(output_type, allowed)?;
+    check::one_of("output_type", output_type, allowed)?;
     Ok(Outputs::from_iter([Output::new("y", output_type, x.shape().iter().copied())]))
 }

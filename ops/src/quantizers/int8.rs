@@ -4,7 +4,7 @@ use super::fp8::decode_bytes;
 use crate::check::{self, ensure};
 use crate::floats::{FLOATS, by_type, check_float, retyped, scalar_tensor};
 use crate::operator::check_outputs;
-use crate::parts::{check_apart, each_part};
+use crate::parts::each_part;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use warploom_runtime::Element::{F32, I8, I32};
 use warploom_runtime::{TensorView, Value};
@@ -69,7 +69,7 @@ impl Operator for QuantizeInt8Tensorwise<'_> {
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         check_outputs(&self.outputs()?, outputs)?;
         let (q, scale, (source, number)) = (outputs[0], outputs[1].reshape(&[1])?, self.first_scale()?);
-        check_apart(&[("q", q), ("scale", scale)], &[("x", Some(self.x)), ("scale", source)])?;
+        check::apart(&[("q", q), ("scale", scale)], &[("x", Some(self.x)), ("scale", source)])?;
         launch(StockKernel::SetScale, &[source.into(), number.into(), scale.into()])?;
         if let Int8Scale::Computed = self.scale {
             let bits = retyped(scale, I32)?;

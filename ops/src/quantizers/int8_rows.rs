@@ -4,7 +4,7 @@ use super::int8::seeds;
 use crate::check::{self, ensure, refusal};
 use crate::floats::{FLOATS, by_type, check_float};
 use crate::operator::check_outputs;
-use crate::parts::{check_apart, each_run_of_rows};
+use crate::parts::each_run_of_rows;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use std::{fmt, str::FromStr};
 use warploom_runtime::Element::{F32, I8};
@@ -69,8 +69,7 @@ impl FromStr for InputActivation {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let known = Self::ALL.into_iter().find(|activation| activation.name() == name);
-        known.ok_or_else(|| refusal!("input_act", "is {name:?}, but must be {}", check::either(&Self::ALL)))
+        check::choice("input_act", name, Self::ALL.map(|activation| (activation.name(), activation)))
     }
 }
 
@@ -127,9 +126,7 @@ impl<'a> QuantizeInt8Rowwise<'a> {
 impl Operator for QuantizeInt8Rowwise<'_> {
     fn outputs(&self) -> Result<Outputs, Error> {
         check_float("x", &self.x)?;
-        let Some((&width, leading)) = self.x.shape().split_last() else {
-            return Err(refusal!("x", "has no axes, but needs at least one"));
-        };
+        let (leading, width) = check::rows_of(&self.x)?;
         let halves = if self.is_gated() { 2 } else { 1 };
         ensure!(
             width.is_multiple_of(halves),
@@ -144,7 +141,7 @@ impl Operator for QuantizeInt8Rowwise<'_> {
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         check_outputs(&self.outputs()?, outputs)?;
         let (q, scale) = (outputs[0], outputs[1]);
-        check_apart(&[("q", q), ("scale", scale)], &[("x", Some(self.x)), ("input_act_weight", self.weight())])?;
+        check::apart(&[("q", q), ("scale", scale)], &[("x", Some(self.x)), ("input_act_weight", self.weight())])?;
         if !self.is_plain() {
             return self.launch_transform(q, scale, launch);
         }

@@ -1,9 +1,9 @@
 //! How block-scaled formats arrange their bytes: scales in cuBLAS's tiles of 128 rows by 4 columns, and nibbles.
 
-use crate::check::{self, ensure, refusal};
+use crate::check::{self, ensure, inputs, refusal};
 use crate::floats::retyped;
 use crate::operator::check_outputs;
-use crate::parts::{check_apart, each_part};
+use crate::parts::each_part;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use warploom_runtime::Element::{self, E4m3, E5m2, E8m0, I8, U8};
 use warploom_runtime::TensorView;
@@ -116,8 +116,7 @@ impl Operator for SwapNibbles<'_> {
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-        check_outputs(&self.outputs()?, outputs)?;
-        check_apart(&[("swapped", outputs[0])], &[("packed", Some(self.packed))])?;
+        check::outputs_apart(&self.outputs()?, outputs, &inputs!(self; packed))?;
         each_part([outputs[0], self.packed], &mut |[y, x]| {
             launch(StockKernel::SwapHalvesOfBytes, &[x.into(), y.into()])
         })

@@ -6,7 +6,6 @@ mod turn;
 use crate::check::{self, ensure, refusal};
 use crate::floats::{check_float, copy_to_f32};
 use crate::operator::check_outputs;
-use crate::parts::check_apart;
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Output, Outputs};
 use arrayvec::ArrayVec;
@@ -129,8 +128,7 @@ impl<'a> Rope<'a> {
     }
 
     fn copy_table(&self, outputs: &[TensorView], launch: Launcher) -> Result<TensorView<'a>, Error> {
-        let inputs = [Some(self.q), self.k, Some(self.freqs_cis), self.q_scale, self.k_scale];
-        let copy = Scratch::of(outputs, inputs.into_iter().flatten())?.take(F32, self.freqs_cis.shape())?;
+        let copy = Scratch::within(Output::SCRATCH, &outputs[outputs.len() - 1])?.take(F32, self.freqs_cis.shape())?;
         copy_to_f32(self.freqs_cis, copy, launch)?;
         Ok(copy.reshape(&self.flat_shape())?)
     }
@@ -142,7 +140,7 @@ impl Operator for Rope<'_> {
         check_float("freqs_cis", &self.freqs_cis)?;
         ensure!(self.k_scale.is_none() || self.q_scale.is_some(), "k_scale", "is given, but `q_scale` is not");
         sides.iter().try_for_each(|side| self.check(side))?;
-        let like = |(name, side): (_, &Side)| Output::new(name, side.x.element(), side.x.shape().iter().copied());
+        let like = |(name, side): (_, &Side)| Output::like(name, &side.x);
         let mut outputs: Outputs =
             ["q_out", "k_out"].into_iter().zip(&sides).filter(|_| !self.in_place).map(like).collect();
         if self.flat_table().is_none() {
@@ -154,13 +152,14 @@ impl Operator for Rope<'_> {
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let (wanted, sides) = (self.outputs()?, self.sides());
         check_outputs(&wanted, outputs)?;
-        let mut written = ArrayVec::<_, 2>::new();
+        let mut written = ArrayVec::<_, 3>::new();
         let mut read = ArrayVec::<_, 5>::from_iter([("freqs_cis", Some(self.freqs_cis))]);
         for (at, side) in sides.iter().enumerate() {
             written.push(if self.in_place { (side.name, side.x) } else { (wanted[at].name, outputs[at]) });
             read.extend([(side.weight_name, side.weight), (side.name, (!self.in_place).then_some(side.x))]);
         }
-        check_apart(&written, &read)?;
+        written.extend(self.flat_table().is_none().then(|| (Output::SCRATCH, outputs[outputs.len() - 1])));
+        check::apart(&written, &read)?;
         let table = self.flat_table().map_or_else(|| self.copy_table(outputs, launch), Ok)?;
         for (side, &(_, y)) in sides.iter().zip(&written).filter(|(side, _)| !side.x.is_empty()) {
             let (x, table) = ((!self.in_place).then_some(side.x), self.table_for(side.name, &side.x, table)?);

@@ -228,10 +228,10 @@ fn a_call_of_several_launches_is_checked_as_a_whole() {
     let rows = at(3, F16, &[3, 4, 5, 8]);
     let (earlier, later) = (rows.slice(0, 0..2).unwrap(), rows.slice(0, 1..3).unwrap());
     let call = Linear { x: at(1, F16, &[2, 4, 5, 16]), gate: Some(at(4, F16, &[4, 1, 8])), ..product() };
-    let message = "`y` may share memory with `residual`; give it memory of its own";
+    let message = "`y` is written, but may share memory with `residual`";
     refused_with(Linear { residual: Some(earlier), ..call }, &[later], message);
     let repeated = at(3, F16, &[4, 5, 8]).broadcast(later.shape()).unwrap();
-    refused_with(call, &[repeated], "`y` has strides that may reach an element twice; give it a contiguous layout");
+    refused_with(call, &[repeated], "`y` is written, but its strides may reach an element twice");
 }
 
 #[test]

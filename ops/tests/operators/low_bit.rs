@@ -322,7 +322,10 @@ fn bad_calls_are_refused_by_name() {
     let spare = at(3, Element::U8, &[bytes + 1]);
     assert!(refusal(&call, &[o, spare]).starts_with("`scratch` is u8"));
     assert!(refusal(&call, &[o, spare.slice(0, 1..bytes + 1).unwrap()]).contains("from a multiple of 16 bytes"));
-    assert!(refusal(&call, &[o, at(1, Element::U8, &[bytes])]).starts_with("`scratch` shares memory"));
+    assert!(
+        refusal(&call, &[o, at(1, Element::U8, &[bytes])])
+            .starts_with("`scratch` is written, but may share memory with `q`")
+    );
     let none = x.slice(2, 0..0).unwrap();
     assert_eq!(refusal(&int8_attention(x, none, none), &[]), "`k` has shape [1, 2, 0, 64], but no size may be 0");
     let other = int8_attention_from_prequantized(spare, F16, [[1, 2, 70, 64]; 3]);

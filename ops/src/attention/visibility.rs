@@ -1,10 +1,14 @@
 //! The launches of dense 8-bit attention that follow quantizing.
 
-use crate::quantized::{KEY_GROUP, Quantized, Sizes};
+use super::quantized::{KEY_GROUP, Quantized, Sizes};
+use crate::floats::by_type;
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, StockKernel};
-use warploom_runtime::Element::{Bf16, Bool, F16, F32, I32};
+use warploom_runtime::Element::{self, Bf16, Bool, F16, F32, I32};
 use warploom_runtime::{TensorView, Value};
+
+/// In the order of the kernels' optional parameters.
+pub(crate) const MASKS: [Element; 4] = [Bool, F16, Bf16, F32];
 
 /// Which keys each query sees. Masks have the shape of the scores.
 pub(crate) enum Visibility<'a> {
@@ -53,10 +57,12 @@ impl<'a> Visibility<'a> {
                 let is_causal = matches!(self, Self::Causal);
                 operands.attend(StockKernel::Int8Attention, v, results, &[is_causal.into()], launch)
             }
-            Self::Mask(mask) => operands.attend(StockKernel::Int8MaskedAttention, v, results, &by_type(*mask), launch),
+            Self::Mask(mask) => {
+                operands.attend(StockKernel::Int8MaskedAttention, v, results, &by_type(Some(*mask), MASKS), launch)
+            }
             Self::KeyMask(key_mask) => {
                 let KeyMask { mask, digests, heads: [batch, heads] } = &**key_mask;
-                let ([visible, half, brain, single], [bias, marks, ends]) = (by_type(*mask), *digests);
+                let ([visible, half, brain, single], [bias, marks, ends]) = (by_type(Some(*mask), MASKS), *digests);
                 let arguments = [visible, half, brain, single, bias.into(), marks.into(), ends.into()];
                 launch(StockKernel::ReadKeyMask, &arguments)?;
                 let shared = |view: TensorView<'a>| view.broadcast(&[*batch, *heads, view.shape()[2]]);
@@ -65,9 +71,4 @@ impl<'a> Visibility<'a> {
             }
         }
     }
-}
-
-/// The kernels have an optional parameter for each type of mask.
-fn by_type(mask: TensorView) -> [Value; 4] {
-    [Bool, F16, Bf16, F32].map(|element| (mask.element() == element).then_some(mask).into())
 }

@@ -1,10 +1,10 @@
 //! Sol attention: the blocks with high pooled scores are attended exactly, and their pooled tokens stand for the rest.
 
-use crate::attention::Heads;
+use super::router::{self, BLOCK, Forced, Routed, Router, Rule, Tail};
+use crate::attention::heads::Heads;
+use crate::attention::precision::Values;
+use crate::attention::visibility::MASKS;
 use crate::check::{self, ensure};
-use crate::operator::check_outputs;
-use crate::precision::Values;
-use crate::routing::{self, BLOCK, Forced, Routed, Router, Rule, Tail};
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use arrayvec::ArrayVec;
@@ -77,19 +77,14 @@ impl<'a> SolAttention<'a> {
     pub(crate) fn router(&self) -> Result<Router<'a>, Error> {
         let (q, k, v) = (heads_first("q", self.q)?, heads_first("k", self.k)?, heads_first("v", self.v)?);
         let Heads { sizes, scale, .. } = Heads::check(&q, &k, &v, self.scale)?;
-        routing::check_heads(sizes, &[HEAD_SIZE])?;
+        router::check_heads(sizes, &[HEAD_SIZE])?;
         let (queries, keys) = (sizes.queries, sizes.keys);
         let Self { tau, token_aug, q_offset, block_len, .. } = *self;
         ensure!(keys >= queries, "k", "has {keys} tokens, but must have at least the {queries} of `q`");
         let spare = keys - queries;
         ensure!(q_offset <= spare, "q_offset", "is {q_offset}, but `k` has only {spare} tokens more than `q`");
         ensure!(tau.is_finite(), "tau", "is {tau}, but must be finite");
-        ensure!(
-            TOKEN_AUGS.contains(&token_aug),
-            "token_aug",
-            "is {token_aug}, but must be {}",
-            check::either(&TOKEN_AUGS)
-        );
+        check::one_of("token_aug", token_aug, &TOKEN_AUGS)?;
         let blocks = keys.div_ceil(BLOCK);
         for (name, view, element, shape) in [
             ("block_len", block_len, Element::I32, &[blocks][..]),
@@ -102,8 +97,8 @@ impl<'a> SolAttention<'a> {
         }
         let forced = Forced {
             band: (q_offset / BLOCK) as i32 - 1..q_offset.div_ceil(BLOCK) as i32 + 2,
-            sinks: routing::range("sink_blocks", self.sink_blocks)?,
-            dense: routing::range("sink_q", self.sink_q)?,
+            sinks: router::range("sink_blocks", self.sink_blocks)?,
+            dense: router::range("sink_q", self.sink_q)?,
             ..Forced::default()
         };
         Ok(Router {
@@ -151,8 +146,8 @@ impl Operator for SolAttention<'_> {
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let call = self.check()?;
-        check_outputs(&call.outputs(&self.q)?, outputs)?;
-        call.launch(heads_first("o", outputs[0])?, outputs, launch)
+        let scratch = call.scratch(&self.q, outputs)?;
+        call.launch(heads_first("o", outputs[0])?, outputs, scratch, launch)
     }
 }
 
@@ -164,7 +159,7 @@ pub(crate) fn heads_first<'a>(name: &'static str, view: TensorView<'a>) -> Resul
 
 /// A key bias as `[batch, keys]`.
 fn by_batch(bias: TensorView, batch: usize, keys: usize) -> Result<TensorView, Error> {
-    check::element("key_bias", &bias, &[Element::Bool, Element::F16, Element::Bf16, Element::F32], "")?;
+    check::element("key_bias", &bias, &MASKS, "")?;
     let (shape, strides) = (bias.shape(), bias.strides());
     let batch_stride = match *shape {
         [length] | [1, length] | [1, 1, 1, length] if length == keys => Some(0),
@@ -196,7 +191,7 @@ impl BlockTail<'_> {
     /// `o` takes the type and shape of `q` as the caller gave it.
     pub fn outputs(&self, q: &TensorView) -> Result<Outputs, Error> {
         let scratch = Scratch::measure(|scratch| self.take(scratch, &[]))?;
-        Ok(self.router.outputs([Output::new("o", q.element(), q.shape().iter().copied())], scratch))
+        Ok(self.router.outputs([Output::like("o", q)], scratch))
     }
 
     /// The router's parts, and what is added to each key's logits.
@@ -210,10 +205,22 @@ impl BlockTail<'_> {
         Ok((self.router.take(scratch, outputs)?, logits))
     }
 
+    /// Checks `outputs`, and gives the scratch among them.
+    pub fn scratch(&self, q: &TensorView, outputs: &[TensorView]) -> Result<Scratch, Error> {
+        let times = self.policy.map(|(_, times)| times);
+        let others = [("key_bias", self.key_bias), ("coarse_gate", self.gate), ("frame_times", times)];
+        let inputs: ArrayVec<_, 7> = self.router.inputs().into_iter().chain(others).collect();
+        Scratch::checked(&self.outputs(q)?, outputs, &inputs)
+    }
+
     /// `o` is the first of `outputs`, as `[B, H, T, D]`.
-    pub fn launch(&self, o: TensorView, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-        let others = [self.key_bias, self.gate, self.policy.map(|(_, times)| times)];
-        let mut scratch = Scratch::of(outputs, self.router.inputs().chain(others.into_iter().flatten()))?;
+    pub fn launch(
+        &self,
+        o: TensorView,
+        outputs: &[TensorView],
+        mut scratch: Scratch,
+        launch: Launcher,
+    ) -> Result<(), Error> {
         let (parts, logits) = self.take(&mut scratch, outputs)?;
         if o.is_empty() {
             return Ok(());

@@ -1,9 +1,8 @@
 //! Sol attention under a temporal policy.
 
+use super::router::BLOCK;
+use super::sol::BlockTail;
 use crate::check::{self, ensure};
-use crate::operator::check_outputs;
-use crate::routing::{self, BLOCK};
-use crate::sol::BlockTail;
 use crate::{Error, Launcher, Operator, Outputs, SolAttention, TemporalPolicy, sol_attn};
 use warploom_runtime::TensorView;
 
@@ -42,7 +41,7 @@ impl<'a> TemporalSolAttention<'a> {
     fn check(&self) -> Result<BlockTail<'a>, Error> {
         let Self { q, k, v, policy, tau, token_aug, sink_q, return_route } = *self;
         let [_, _, tokens, _] = check::sizes("q", &q, ["batch", "heads", "tokens", "head size"])?;
-        routing::check_equal_shapes(&q, &k, &v)?;
+        check::equal_shapes(&q, &k, &v)?;
         let arguments = policy.arguments(tokens)?;
         ensure!((0.0..=MOST_TAU).contains(&tau), "tau", "is {tau}, but must be from 0 to {MOST_TAU}");
         let blocks = tokens.div_ceil(BLOCK);
@@ -61,7 +60,7 @@ impl Operator for TemporalSolAttention<'_> {
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let call = self.check()?;
-        check_outputs(&call.outputs(&self.q)?, outputs)?;
-        call.launch(outputs[0], outputs, launch)
+        let scratch = call.scratch(&self.q, outputs)?;
+        call.launch(outputs[0], outputs, scratch, launch)
     }
 }

@@ -1,7 +1,8 @@
 //! The NVFP4 and MXFP8 operands of attention: where they lie, and how they are made.
 
+use super::quantized::{KEY_TILE, Sizes};
+use crate::floats::retyped;
 use crate::operator::number;
-use crate::quantized::{KEY_TILE, Sizes, bits_as};
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, StockKernel};
 use warploom_runtime::Element::{Bf16, F16, F32, U8};
@@ -24,7 +25,7 @@ pub(crate) enum Format {
 
 /// A 16-bit tensor as the kernels take it: its bits as f16, and whether they are those of bf16.
 pub(crate) fn either_16(x: TensorView) -> Result<[Value; 2], Error> {
-    Ok([bits_as(F16, x)?.into(), (x.element() == Bf16).into()])
+    Ok([retyped(x, F16)?.into(), (x.element() == Bf16).into()])
 }
 
 /// What `survey_pieces` finds in the queries, the keys or the values.

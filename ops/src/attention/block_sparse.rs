@@ -1,10 +1,10 @@
 //! Attention over lists of key blocks.
 
-use crate::attention::Heads;
-use crate::check::{self, ensure};
+use super::heads::Heads;
+use super::precision::Values;
+use super::quantized::{Quantized, Sizes};
+use crate::check::{self, ensure, inputs};
 use crate::operator::check_outputs;
-use crate::precision::Values;
-use crate::quantized::{Quantized, Sizes};
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Outputs, Precision, StockKernel};
 use warploom_runtime::{Element, TensorView};
@@ -97,16 +97,16 @@ impl Operator for BlockSparseAttention<'_> {
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let (heads @ Heads { sizes, scale, .. }, indices, counts) = &self.check()?;
-        check_outputs(&self.outputs_for(heads)?, outputs)?;
+        let wanted = self.outputs_for(heads)?;
+        check_outputs(&wanted, outputs)?;
         let (inputs, o) = ([self.q, self.k, self.v], outputs[0]);
         if o.is_empty() {
             return Ok(());
         }
         let (rows, columns) = ((self.block_size.0 as u32).into(), (self.block_size.1 as u32).into());
-        let lists = [*indices, *counts];
-        let [indices, counts] = lists.map(Into::into);
+        let [indices, counts] = [*indices, *counts].map(Into::into);
         if let Some(values) = self.values(*sizes).filter(|values| values.can_read(&self.v)) {
-            let mut scratch = Scratch::of(outputs, inputs.into_iter().chain(lists))?;
+            let mut scratch = Scratch::checked(&wanted, outputs, &inputs!(self; q, k, v, block_indices, block_counts))?;
             let operands = Quantized::take(&mut scratch, *sizes, values, false)?;
             operands.quantize(inputs, *scale, launch)?;
             let rest = [indices, counts, rows, columns];

@@ -1,7 +1,7 @@
 //! The arithmetics of attention.
 
 use crate::Error;
-use crate::check::{self, refusal};
+use crate::check;
 use std::str::FromStr;
 use warploom_runtime::TensorView;
 
@@ -50,8 +50,7 @@ impl FromStr for Precision {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let refuse = || refusal!("precision", "is {name:?}, but must be {}", check::either(&Self::ALL.map(Self::name)));
-        Self::ALL.into_iter().find(|precision| precision.name() == name).ok_or_else(refuse)
+        check::choice("precision", name, Self::ALL.map(|precision| (precision.name(), precision)))
     }
 }
 

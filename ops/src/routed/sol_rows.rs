@@ -1,11 +1,10 @@
 //! Sol attention where each query has its own estimate of the blocks left out.
 
-use crate::check::{self, ensure, refusal};
-use crate::operator::check_outputs;
-use crate::precision::Values;
-use crate::routing::{self, BLOCK, Forced, Router, Rule, Tail};
+use super::router::{BLOCK, Forced, Router, Rule, Tail};
+use super::sol::heads_first;
+use crate::attention::precision::Values;
+use crate::check::{self, refusal};
 use crate::scratch::Scratch;
-use crate::sol::heads_first;
 use crate::{Error, Launcher, Operator, Output, Outputs, SolAttention, StockKernel, sol_attn};
 use arrayvec::ArrayVec;
 use std::{ops::Range, str::FromStr};
@@ -26,11 +25,7 @@ impl FromStr for ThresholdType {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        match name {
-            "diag" => Ok(Self::Diag),
-            "exact" => Ok(Self::Exact),
-            _ => Err(refusal!("thresh_type", "is {name:?}, but must be diag or exact")),
-        }
+        check::choice("thresh_type", name, [("diag", Self::Diag), ("exact", Self::Exact)])
     }
 }
 
@@ -84,14 +79,9 @@ pub fn sol_attn_rows<'a>(q: TensorView<'a>, k: TensorView<'a>, v: TensorView<'a>
 impl<'a> SolAttentionRows<'a> {
     fn check(&self) -> Result<(Router<'a>, Outputs), Error> {
         let Self { q, k, v, scale, tau, sink_blocks, sink_q, kv_splits, return_route, .. } = *self;
-        routing::check_equal_shapes(&q, &k, &v)?;
+        check::equal_shapes(&q, &k, &v)?;
         let shared = SolAttention { scale, tau, sink_blocks, sink_q, return_route, ..sol_attn(q, k, v) }.router()?;
-        ensure!(
-            KV_SPLITS.contains(&kv_splits),
-            "kv_splits",
-            "is {kv_splits}, but must be {}",
-            check::either(&KV_SPLITS)
-        );
+        check::one_of("kv_splits", kv_splits, &KV_SPLITS)?;
         let values = match (self.int8_qk, self.int8_pv) {
             (false, false) => None,
             (true, false) => Some(Values::AsGiven),
@@ -102,7 +92,7 @@ impl<'a> SolAttentionRows<'a> {
         let forced = Forced { extra: self.sink_token_blocks(), ..shared.forced };
         let router = Router { rule, forced, values, tail: Tail::ByRow, ..shared };
         let scratch = Scratch::measure(|scratch| router.take(scratch, &[]))?;
-        let outputs = router.outputs([Output::new("o", q.element(), q.shape().iter().copied())], scratch);
+        let outputs = router.outputs([Output::like("o", &q)], scratch);
         Ok((router, outputs))
     }
 
@@ -121,8 +111,7 @@ impl Operator for SolAttentionRows<'_> {
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let (router, wanted) = self.check()?;
-        check_outputs(&wanted, outputs)?;
-        let parts = router.take(&mut Scratch::of(outputs, router.inputs())?, outputs)?;
+        let parts = router.take(&mut Scratch::checked(&wanted, outputs, &router.inputs())?, outputs)?;
         if outputs[0].is_empty() {
             return Ok(());
         }

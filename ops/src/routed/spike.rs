@@ -1,10 +1,9 @@
 //! Spike attention: each block of queries sees a capped share of the key blocks, those most like it.
 
-use crate::attention::Heads;
-use crate::check::ensure;
-use crate::operator::check_outputs;
-use crate::precision::Values;
-use crate::routing::{self, BLOCK, Forced, Routed, Router, Rule, Tail};
+use super::router::{self, BLOCK, Forced, Routed, Router, Rule, Tail};
+use crate::attention::heads::Heads;
+use crate::attention::precision::Values;
+use crate::check::{self, ensure};
 use crate::scratch::Scratch;
 use crate::{
     BlockSparseAttention, Error, Launcher, Operator, Output, Outputs, Precision, StockKernel, block_sparse_attention,
@@ -58,8 +57,8 @@ impl<'a> SpikeAttention<'a> {
     fn check(&self) -> Result<(Router<'a>, Outputs), Error> {
         let Self { q, k, v, tau, event_cap_pct: cap, precision, .. } = *self;
         let Heads { sizes, o, scale } = Heads::check(&q, &k, &v, self.scale)?;
-        routing::check_equal_shapes(&q, &k, &v)?;
-        routing::check_heads(sizes, &HEAD_SIZES)?;
+        check::equal_shapes(&q, &k, &v)?;
+        router::check_heads(sizes, &HEAD_SIZES)?;
         ensure!((0.0..=1.0).contains(&tau), "tau", "is {tau}, but must be from 0 to 1");
         ensure!(cap > 0.0 && cap <= 1.0, "event_cap_pct", "is {cap}, but must be a fraction above 0 and up to 1");
         let is_supported = matches!(precision, Precision::Exact | Precision::Int8);
@@ -102,8 +101,7 @@ impl Operator for SpikeAttention<'_> {
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let (router, wanted) = self.check()?;
-        check_outputs(&wanted, outputs)?;
-        let parts = router.take(&mut Scratch::of(outputs, router.inputs())?, outputs)?;
+        let parts = router.take(&mut Scratch::checked(&wanted, outputs, &router.inputs())?, outputs)?;
         if !outputs[0].is_empty() {
             router.launch(&parts, launch)?;
             self.attend(&parts, outputs[0], launch)?;

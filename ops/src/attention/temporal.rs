@@ -1,11 +1,10 @@
 //! A bias against keys that are far in time, and dense 8-bit attention with it.
 
-use crate::attention::Heads;
-use crate::check::{self, ensure};
-use crate::operator::check_outputs;
+use super::heads::Heads;
+use super::precision::Values;
+use super::quantized::{Quantized, Sizes};
+use crate::check::{self, ensure, inputs};
 use crate::operator::number;
-use crate::precision::Values;
-use crate::quantized::{Quantized, Sizes};
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Outputs, StockKernel};
 use warploom_runtime::{Element, TensorView, Value};
@@ -97,9 +96,7 @@ impl<'a> TemporalInt8Attention<'a> {
     fn check(&self) -> Result<(Outputs, Sizes, f32, [Value<'a>; 9]), Error> {
         let Heads { sizes, o, scale } = Heads::check(&self.q, &self.k, &self.v, self.scale)?;
         ensure!(sizes.size == HEAD_SIZE, "q", "has head size {}, but must have {HEAD_SIZE}", sizes.size);
-        for (name, shape) in [("k", self.k.shape()), ("v", self.v.shape())] {
-            ensure!(shape == self.q.shape(), name, "has shape {shape:?}, but `q` has {:?}", self.q.shape());
-        }
+        check::equal_shapes(&self.q, &self.k, &self.v)?;
         let policy = self.policy.arguments(sizes.keys)?;
         let scratch = Scratch::measure(|scratch| Quantized::take(scratch, sizes, Values::I8, false))?;
         Ok((Outputs::from_iter([o, scratch]), sizes, scale, policy))
@@ -113,11 +110,11 @@ impl Operator for TemporalInt8Attention<'_> {
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let (wanted, sizes, scale, policy) = self.check()?;
-        check_outputs(&wanted, outputs)?;
+        let inputs = [&inputs!(self; q, k, v)[..], &inputs!(self.policy; frame_times)].concat();
+        let mut scratch = Scratch::checked(&wanted, outputs, &inputs)?;
         if sizes.any_is_zero() {
             return Ok(());
         }
-        let mut scratch = Scratch::of(outputs, [self.q, self.k, self.v, self.policy.frame_times])?;
         let operands = Quantized::take(&mut scratch, sizes, Values::I8, false)?;
         operands.quantize([self.q, self.k, self.v], scale, launch)?;
         operands.attend(StockKernel::Int8TemporalAttention, None, (outputs[0], None), &policy, launch)

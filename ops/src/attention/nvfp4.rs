@@ -1,8 +1,9 @@
 //! Dense attention in NVFP4, which only some GPUs have.
 
+use super::quantized::{KEY_TILE, Sizes};
+use super::scaled_operands::{Centring, Format, ScaledOperands, Survey, either_16};
+use crate::floats::retyped;
 use crate::operator::number;
-use crate::quantized::{KEY_TILE, Sizes, bits_as};
-use crate::scaled_operands::{Centring, Format, ScaledOperands, Survey, either_16};
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, StockKernel};
 use warploom_runtime::Element::{F16, F32, I32};
@@ -61,7 +62,7 @@ impl Nvfp4Attention {
             number(self.surveys[0].length),
             number(self.sizes.keys),
             is_causal.into(),
-            bits_as(F16, o)?.into(),
+            retyped(o, F16)?.into(),
         ];
         Ok([&self.operands.arguments(self.scale.abs(), o)[..], &rest].concat())
     }

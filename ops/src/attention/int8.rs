@@ -1,14 +1,13 @@
 //! `int8_attention`, in one step or in two.
 
-use crate::attention::{Heads, check_mask};
-use crate::check::{self, ensure};
-use crate::dense::Visibility;
-use crate::operator::check_outputs;
-use crate::precision::Values;
-use crate::quantized::{Quantized, Sizes};
+use super::heads::{Heads, check_mask};
+use super::precision::Values;
+use super::quantized::{Quantized, Sizes};
+use super::visibility::{MASKS, Visibility};
+use crate::check::{self, ensure, inputs};
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Output, Outputs};
-use warploom_runtime::Element::{self, Bf16, Bool, F16, F32, U8};
+use warploom_runtime::Element::{self, Bf16, F16, F32, U8};
 use warploom_runtime::TensorView;
 
 const CODES: &str = "codes";
@@ -77,7 +76,7 @@ fn check(inputs: [TensorView; 3], scale: Option<f32>, attn_mask: Option<TensorVi
     for (name, view) in ["q", "k", "v"].into_iter().zip(inputs) {
         ensure!(!view.is_empty(), name, "has shape {:?}, but no size may be 0", view.shape());
     }
-    attn_mask.map(|mask| check_mask(mask, &[Bool, F16, Bf16, F32], heads.sizes)).transpose()?;
+    attn_mask.map(|mask| check_mask(mask, &MASKS, heads.sizes)).transpose()?;
     Ok(heads)
 }
 
@@ -107,8 +106,7 @@ impl Operator for Int8Attention<'_> {
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let ((wanted, sizes, scale), inputs) = (self.check()?, [self.q, self.k, self.v]);
-        check_outputs(&wanted, outputs)?;
-        let mut scratch = Scratch::of(outputs, inputs.into_iter().chain(self.attn_mask))?;
+        let mut scratch = Scratch::checked(&wanted, outputs, &inputs!(self; q, k, v, attn_mask))?;
         let (operands, visibility) = self.parts(&mut scratch, sizes)?;
         operands.quantize(inputs, scale, launch)?;
         visibility.attend(&operands, None, (outputs[0], None), launch)
@@ -123,9 +121,7 @@ impl Operator for PrequantizeInt8Attention<'_> {
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let inputs = [self.q, self.k, self.v];
         let Heads { sizes, scale, .. } = check(inputs, self.scale, None)?;
-        check_outputs(&[codes(sizes)?], outputs)?;
-        let shares = inputs.iter().any(|input| input.may_overlap(&outputs[0]));
-        ensure!(!shares, CODES, "shares memory with another argument; give it memory of its own");
+        check::outputs_apart(&[codes(sizes)?], outputs, &inputs!(self; q, k, v))?;
         operands(&mut Scratch::within(CODES, &outputs[0])?, sizes)?.quantize(inputs, scale, launch)
     }
 }
@@ -149,8 +145,7 @@ impl Operator for Int8AttentionFromPrequantized<'_> {
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let (wanted, sizes) = self.check()?;
-        check_outputs(&wanted, outputs)?;
-        let mut scratch = Scratch::of(outputs, [self.codes].into_iter().chain(self.attn_mask))?;
+        let mut scratch = Scratch::checked(&wanted, outputs, &inputs!(self; codes, attn_mask))?;
         let operands = operands(&mut Scratch::within(CODES, &self.codes)?, sizes)?;
         Visibility::new(&mut scratch, sizes, self.attn_mask, false)?.attend(&operands, None, (outputs[0], None), launch)
     }

@@ -1,8 +1,8 @@
 //! The launches that Sol and spike attention share: pooling, quantizing, scoring, and listing the blocks to keep.
 
-use crate::check::{self, ensure};
-use crate::precision::Values;
-use crate::quantized::{Quantized, Sizes};
+use crate::attention::precision::Values;
+use crate::attention::quantized::{Quantized, Sizes};
+use crate::check::{self, Input, ensure, inputs};
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, Output, Outputs, StockKernel};
 use std::ops::Range;
@@ -95,8 +95,8 @@ impl<'v> Router<'v> {
         [batch, heads, queries.div_ceil(BLOCK), keys.div_ceil(BLOCK)]
     }
 
-    pub fn inputs(&self) -> impl Iterator<Item = TensorView<'v>> {
-        [self.q, self.k, self.v].into_iter().chain(self.block_len)
+    pub fn inputs(&self) -> [Input<'v>; 4] {
+        inputs!(self; q, k, v, block_len)
     }
 
     /// `results`, then the lists if they are asked for, then `scratch`.
@@ -226,12 +226,5 @@ pub(crate) fn check_heads(sizes: Sizes, allowed: &[usize]) -> Result<(), Error> 
     ensure!(allowed.contains(&size), "q", "has head size {size}, but must have {}", check::either(allowed));
     ensure!(key_heads == heads, "k", "has {key_heads} heads, but must have {heads}, as `q` has");
     ensure!(value_size == size, "v", "has head size {value_size}, but must have {size}, as `q` has");
-    Ok(())
-}
-
-pub(crate) fn check_equal_shapes(q: &TensorView, k: &TensorView, v: &TensorView) -> Result<(), Error> {
-    for (name, shape) in [("k", k.shape()), ("v", v.shape())] {
-        ensure!(shape == q.shape(), name, "has shape {shape:?}, but must have {:?}, as `q` has", q.shape());
-    }
     Ok(())
 }

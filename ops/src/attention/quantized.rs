@@ -1,10 +1,11 @@
 //! The 8-bit operands of attention: where they lie, how they are made, and how a main loop takes them.
 
-use crate::precision::Values;
+use super::precision::Values;
+use crate::floats::retyped;
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, StockKernel};
 use arrayvec::ArrayVec;
-use warploom_runtime::Element::{self, Bf16, E4m3, F16, F32, I8, U8};
+use warploom_runtime::Element::{Bf16, E4m3, F16, F32, I8, U8};
 use warploom_runtime::{TensorView, Value};
 
 /// The keys that share a scale.
@@ -102,7 +103,7 @@ impl<'a> Quantized<'a> {
     pub fn quantize(&self, [q, k, v]: [TensorView; 3], scale: f32, launch: Launcher) -> Result<(), Error> {
         self.survey(k, v, launch)?;
         let is_fp8 = self.v.is_some_and(|codes| codes.element() == E4m3);
-        let codes = self.v.map(|codes| bits_as(U8, codes)).transpose()?;
+        let codes = self.v.map(|codes| retyped(codes, U8)).transpose()?;
         let arguments = [
             q.into(),
             k.into(),
@@ -131,7 +132,7 @@ impl<'a> Quantized<'a> {
         rest: &[Value],
         launch: Launcher,
     ) -> Result<(), Error> {
-        let (narrow, wide) = if o.element() == F32 { (None, Some(o)) } else { (Some(bits_as(F16, o)?), None) };
+        let (narrow, wide) = if o.element() == F32 { (None, Some(o)) } else { (Some(retyped(o, F16)?), None) };
         let common = [
             self.q.into(),
             self.q_scales.into(),
@@ -148,9 +149,4 @@ impl<'a> Quantized<'a> {
         let arguments: ArrayVec<Value, 32> = common.into_iter().chain(rest.iter().copied()).collect();
         Ok(launch(kernel, &arguments)?)
     }
-}
-
-/// The same memory under another type of the same width, so that one kernel serves both.
-pub(crate) fn bits_as(element: Element, view: TensorView) -> Result<TensorView, Error> {
-    Ok(TensorView::from_raw(view.address(), element, view.shape(), view.strides())?)
 }
