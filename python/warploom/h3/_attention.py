@@ -153,7 +153,12 @@ class H3Attention(torch.nn.Module):
         return self.attention(*qkv[None].unbind(2))[0]
 
     def attend(
-        self, h: Tensor, table: Tensor | None, mix: Callable[[Tensor], Tensor], share_peak: SharePeak | None = None, processes: int = 1
+        self,
+        h: Tensor,
+        table: Tensor | None,
+        mix: Callable[[Tensor], Tensor],
+        share_peak: SharePeak | None = None,
+        processes: int = 1,
     ) -> Tensor:
         """All between the modulation and `out_proj`. `mix` gets a multiple of `processes` heads."""
         operand, groups = self.qkv_proj.operand(h, share_peak), self.head_groups(processes)
