@@ -58,12 +58,14 @@ fn scale(memory: &Memory, view: Option<TensorView>, row: usize) -> f64 {
 
 /// Each addition errs by a last place of the running sum. The fp8 cuts go either way, so they add as squares.
 fn dot(x: &[f64], weight: &[f64], is_fp8: bool) -> Expected {
+    // `f64::max` would take most of the time of the tests at real sizes.
+    let larger = |left: f64, right: f64| if right > left { right } else { left };
     let (mut value, mut slack, mut fp8_squares) = (0.0f64, 0.0, 0.0);
     for (x, weight) in x.chunks(FP8_RUN).zip(weight.chunks(FP8_RUN)) {
         let (mut sum, mut largest) = (0.0f64, 0.0f64);
         for product in x.iter().zip(weight).map(|(x, weight)| x * weight) {
             sum += product;
-            largest = largest.max(sum.abs()).max(product.abs());
+            largest = larger(largest, larger(sum.abs(), product.abs()));
         }
         slack += (x.len() + 1) as f64 * F32_STEP * (value.abs() + largest);
         fp8_squares += FP8_PRODUCTS * x.len() as f64 * (FP8_STEP * largest).powi(2);
