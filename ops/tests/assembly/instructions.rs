@@ -67,7 +67,7 @@ fn is_replaced(kernel: &str, choices: &BTreeMap<String, String>, capability: u32
         "draft_scaled_attention" if choices["block_size"] == "64" => capability < 120,
         "draft_scaled_attention" | "nvfp4_attention" | "native_scaled_product" => capability < 100,
         "survey_pieces" | "block_scale_rows" | "block_scale_columns" | "mean_scores" => capability < 100,
-        _ => capability == 103 && kernel.starts_with("int8_") && choices.get("HD").is_some_and(|size| size == "256"),
+        _ => false,
     }
 }
 
