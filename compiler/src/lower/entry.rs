@@ -9,6 +9,7 @@ use warploom_targets::Feature;
 use warploom_types::{ParamKind, Presence};
 
 const TURN_THREADS: u32 = 2 * WARPS_PER_GROUP * LANES;
+const ROOM_FOR_HOISTING: i32 = 8;
 
 pub fn emit(context: Context) {
     let Context { m, plan, thread, .. } = context;
@@ -118,8 +119,18 @@ impl Context<'_> {
             Cursors { fills: rings(), awaits: rings(), staging, started: m.variable(0), landed: m.variable(0) };
         self.for_each_instance(|position, exists| {
             let (tiles, values) = (Defined::new(program), vec![Vec::new(); program.types.len()]);
-            Role { context: *self, program, tiles, cursors: &cursors, position, exists, values }.block(&program.body);
+            Role { context: self.for_instance(), program, tiles, cursors: &cursors, position, exists, values }
+                .block(&program.body);
         });
+    }
+
+    /// LLVM hoists the addresses of an epilogue out of a persistent loop, where they spill if registers are short.
+    fn for_instance(&self) -> Self {
+        if !self.plan.schedule.persistent || self.plan.registers.spare >= ROOM_FOR_HOISTING {
+            return *self;
+        }
+        let token = self.m.token();
+        Self { renewed: Some(token), thread: self.thread.after(token), ..*self }
     }
 
     pub fn take_turn(&self) {

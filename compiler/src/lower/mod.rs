@@ -42,7 +42,14 @@ type Held = Vec<Value>;
 /// Gives the entry, and what the host must pass to it.
 pub fn function(plan: &Plan, name: &str) -> (Function, Vec<Argument>) {
     let (emitter, arguments) = (Emitter::new(), RefCell::new(Vec::new()));
-    entry::emit(Context { m: &emitter, plan, arguments: &arguments, thread: Thread::new(&emitter), waited: None });
+    entry::emit(Context {
+        m: &emitter,
+        plan,
+        arguments: &arguments,
+        thread: Thread::new(&emitter),
+        waited: None,
+        renewed: None,
+    });
     let arguments = arguments.into_inner();
     let target = plan.source.target;
     let atoms = plan.draft.products.iter().filter_map(|product| product.atom(target));
@@ -80,12 +87,18 @@ struct Context<'a> {
     thread: Thread<'a>,
     /// Stands for the wait for the kernel before, where that may still be running.
     waited: Option<Value>,
+    /// Made anew for each instance, where what follows from strides must not be kept from one to the next.
+    renewed: Option<Value>,
 }
 
 impl Context<'_> {
     fn argument(&self, argument: Argument) -> Value {
         let register = register_of(self.plan, &argument).unwrap_or(Register::I64);
-        let token = self.waited.filter(|_| matches!(argument, Argument::Address(_)));
+        let token = match argument {
+            Argument::Address(_) => self.renewed.or(self.waited),
+            Argument::Stride { .. } => self.renewed,
+            _ => None,
+        };
         let arguments = &mut *self.arguments.borrow_mut();
         let at = arguments.iter().position(|known| *known == argument).unwrap_or_else(|| {
             arguments.push(argument);
@@ -191,11 +204,14 @@ impl Role<'_> {
                 }
                 Kind::For(body) => {
                     let (args, initial) = (self.flatten(&inst.args), &inst.args[2..]);
+                    // What a loop needs is best made once.
+                    let renewed = self.context.renewed.take();
                     let results = m.repeat(args[0], args[1], &args[2..], |index, carried| {
                         self.values[body.params[0].index()] = vec![index];
                         self.unflatten(&body.params[1..], initial, carried);
                         self.block(body)
                     });
+                    self.context.renewed = renewed;
                     self.unflatten(&inst.results, initial, &results);
                 }
                 Kind::If(arms) => {

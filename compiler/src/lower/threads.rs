@@ -18,6 +18,11 @@ impl<'a> Thread<'a> {
         Self { m, lane: m.rem(id, LANES), warp: m.shuffle(m.div(id, LANES), m.int(0)) }
     }
 
+    /// The same thread, which LLVM cannot know before `token`.
+    pub fn after(self, token: Value) -> Self {
+        Self { lane: self.m.rem(self.m.after(token, self.lane), LANES), warp: self.m.after(token, self.warp), ..self }
+    }
+
     pub fn group(&self) -> Value {
         self.m.div(self.warp, WARPS_PER_GROUP)
     }

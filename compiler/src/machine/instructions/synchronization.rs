@@ -79,9 +79,16 @@ impl Emitter {
         self.asm(text, Effect::Ordered, &[], &[Register::I32])[0]
     }
 
-    /// The same address, which LLVM cannot have before `token`.
-    pub fn after(&self, token: Value, address: Value) -> Value {
-        self.asm("mov.b64 $0, $1;", Effect::None, &[address, token], &[Register::I64])[0]
+    /// Stands for this point, for [`Self::after`].
+    pub fn token(&self) -> Value {
+        self.asm("mov.b32 $0, 0;", Effect::Ordered, &[], &[Register::I32])[0]
+    }
+
+    /// The same integer, which LLVM cannot have before `token`.
+    pub fn after(&self, token: Value, value: Value) -> Value {
+        let register = self.register_of(value);
+        let bits = if register == Register::I64 { 64 } else { 32 };
+        self.asm(format!("mov.b{bits} $0, $1;"), Effect::None, &[value, token], &[register])[0]
     }
 
     /// Changes the registers of each thread of this warpgroup.
