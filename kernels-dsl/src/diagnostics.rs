@@ -126,7 +126,7 @@ impl Error {
 
 impl Source {
     pub fn new(name: String, text: &str) -> Self {
-        Self { name, text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n") }
+        Self { name, text: warploom_types::plain_text(text) }
     }
 
     pub fn line(&self, span: Span) -> usize {

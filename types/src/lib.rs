@@ -6,6 +6,7 @@ mod host_tensor;
 mod number;
 mod signature;
 mod size;
+mod text;
 
 pub use bind::{BindError, Bindings, Given, MAX_SIZE};
 pub use element::{Element, UnknownElement};
@@ -13,3 +14,4 @@ pub use host_tensor::{HostTensor, ShapeError};
 pub use number::{InvalidLiteral, cast};
 pub use signature::{Access, Literal, Param, ParamId, ParamKind, Presence, Requirement, Signature};
 pub use size::{SizeExpr, SizeId, SizeOp};
+pub use text::{plain_text, saved_like};

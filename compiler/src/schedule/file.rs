@@ -62,7 +62,7 @@ impl Schedules {
     /// `origin` names the text in errors.
     pub fn parse(origin: impl Into<PathBuf>, text: &str) -> Result<Self, Error> {
         let options = ron::Options::default().with_default_extension(Extensions::IMPLICIT_SOME);
-        match options.from_str(text.trim_start_matches('\u{feff}')) {
+        match options.from_str(&warploom_types::plain_text(text)) {
             Ok(rules) => Ok(Self { origin: origin.into(), rules }),
             Err(error) => Err(Error::ScheduleFile { path: origin.into(), cause: error.to_string() }),
         }

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use warploom_dsl::Module;
 use warploom_runtime::tuning::{Report, update_file};
+use warploom_types::{plain_text, saved_like};
 
 const EMPTY_FILE: &str = "[\n]\n";
 
@@ -19,11 +20,12 @@ pub fn pin(source: impl AsRef<Path>, module: &Module, reports: &[Report]) -> Res
     let winners = reports.iter().filter(|report| report.chosen() != report.untuned()).collect_vec();
     if !winners.is_empty() {
         update_file(&path, |text| {
-            let mut file = File { path: &path, module, text: text.unwrap_or(EMPTY_FILE).to_owned() };
+            let saved = text.unwrap_or(EMPTY_FILE);
+            let mut file = File { path: &path, module, text: plain_text(saved) };
             for report in winners {
                 added += usize::from(file.add(report)?);
             }
-            Ok::<_, Error>(file.text)
+            Ok::<_, Error>(saved_like(saved, &file.text))
         })?;
     }
     Ok(added)
@@ -59,7 +61,7 @@ impl File<'_> {
         }
         match rule {
             Some((index, true)) => {
-                self.insert(self.start_of(self.variants(index)), &format!("\n            {winner},"))
+                self.text.insert_str(self.start_of(self.variants(index)), &format!("\n            {winner},"))
             }
             Some((index, false)) => {
                 let shared = parse::<Vec<&RawValue>>(self.variants(index).get_ron());
@@ -102,7 +104,7 @@ impl File<'_> {
         let fields =
             [("kernel", kernel), ("targets", targets), ("when", when), ("variants", format!("[{variants}\n        ]"))];
         let fields = fields.iter().map(|(name, value)| format!("\n        {name}: {value},")).join("");
-        self.insert(self.start_of(parse(&self.text)), &format!("\n    ({fields}\n    ),"));
+        self.text.insert_str(self.start_of(parse(&self.text)), &format!("\n    ({fields}\n    ),"));
     }
 
     fn variants(&self, rule: usize) -> &RawValue {
@@ -113,15 +115,10 @@ impl File<'_> {
     fn start_of(&self, list: &RawValue) -> usize {
         list.trim().get_ron().as_ptr().addr() - self.text.as_ptr().addr() + "[".len()
     }
-
-    fn insert(&mut self, offset: usize, lines: &str) {
-        let line_end = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
-        self.text.insert_str(offset, &lines.lines().join(line_end));
-    }
 }
 
 fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> T {
-    ron::from_str(text.trim_start_matches('\u{feff}')).expect("the file has been read as schedules")
+    ron::from_str(text).expect("the file has been read as schedules")
 }
 
 fn request(tiles: &Tiling, schedule: &str) -> String {

@@ -59,7 +59,7 @@ fn a_schedule_file_that_cannot_apply_is_refused() {
         (r#"(kernel: "two_loops", when: {"T": ["f16"]}, variants: [()])"#, "no specialisation"),
         (r#"(kernel: "two_loops", variants: [(schedule: (dept: 2))])"#, "dept"),
     ] {
-        let built = Schedules::parse("rules.ron", &format!("\u{feff}[\r\n\t{rule}\r\n]"))
+        let built = Schedules::parse("rules.ron", &format!("\u{feff}[ // A lone return ends this.\r\t{rule}\r\n]"))
             .and_then(|schedules| compile(&case.module(), &warploom_compiler::Options { schedules, ..case.options() }));
         let message = built.expect_err("it is refused").to_string();
         assert!(message.starts_with("rules.ron") && message.contains(reason), "{message}");

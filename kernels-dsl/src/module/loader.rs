@@ -215,9 +215,7 @@ pub fn read_source(path: &Path) -> Result<String, Diagnostics> {
 pub fn format(name: &str, text: &str) -> Result<String, Diagnostics> {
     let sources = [Source::new(name.into(), text)];
     let tidy = syntax::lay_out(&sources[0].text).map_err(|errors| Diagnostics::new(&sources, &errors))?;
-    let mark = if text.starts_with('\u{feff}') { "\u{feff}" } else { "" };
-    let has_crlf = text.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r'));
-    Ok(format!("{mark}{}", if has_crlf { tidy.replace('\n', "\r\n") } else { tidy }))
+    Ok(warploom_types::saved_like(text, &tidy))
 }
 
 fn read(path: &Path) -> Result<String, Box<Error>> {

@@ -94,7 +94,7 @@ fn size_of_file(path: &Path) -> Result<u64, BundleError> {
 
 fn read_text(path: &Path) -> Result<String, BundleError> {
     check_size(path.display(), size_of_file(path)?, MAX_TEXT_BYTES)?;
-    Ok(fs::read_to_string(path).map_err(at(path))?.trim_start_matches('\u{feff}').to_owned())
+    Ok(warploom_types::plain_text(&fs::read_to_string(path).map_err(at(path))?))
 }
 
 fn at(path: &Path) -> impl FnOnce(io::Error) -> BundleError {

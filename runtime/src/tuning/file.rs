@@ -59,10 +59,6 @@ pub(super) fn read_text(path: &Path) -> Result<Option<String>, Error> {
     }
 }
 
-pub(super) fn without_byte_order_mark(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}')
-}
-
 /// RON in which values nested deeper than `depth` stay on one line.
 pub(super) fn to_ron(value: &impl Serialize, depth: usize) -> String {
     let style = ron::ser::PrettyConfig::new().depth_limit(depth).new_line("\n");

@@ -2,7 +2,7 @@
 
 use super::{
     Argument, Call, Contents, bad_file, digest,
-    file::{read_text, take_turn, to_ron, without_byte_order_mark},
+    file::{read_text, take_turn, to_ron},
 };
 use crate::{Error, Kernel, Stream, Value, kernel::lock};
 use std::{
@@ -99,7 +99,8 @@ impl Call {
     /// The distinct calls in the text of the log at `path`: one on each line that is neither blank nor a comment.
     pub fn parse_log(path: impl AsRef<Path>, text: &str) -> Result<Vec<Self>, Error> {
         let (path, mut seen, mut calls) = (path.as_ref(), BTreeSet::new(), Vec::new());
-        let lines = (1..).zip(without_byte_order_mark(text).lines().map(str::trim));
+        let text = warploom_types::plain_text(text);
+        let lines = (1..).zip(text.lines().map(str::trim));
         for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with("//")) {
             let parsed = ron::from_str::<Self>(line);
             let mut call =

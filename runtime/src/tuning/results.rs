@@ -2,7 +2,7 @@
 
 use super::{
     Key, bad_file,
-    file::{read_text, to_ron, without_byte_order_mark},
+    file::{read_text, to_ron},
     key::show_pairs,
     lookup, update_file,
 };
@@ -59,7 +59,7 @@ impl Results {
         struct Header {
             format_version: u32,
         }
-        let (path, text) = (origin.as_ref(), without_byte_order_mark(text));
+        let (path, text) = (origin.as_ref(), &warploom_types::plain_text(text));
         let damaged =
             |cause| bad_file(path, format!("these tuning results are damaged ({cause}); mend or delete the file"));
         match ron::from_str::<Header>(text).map_err(damaged)?.format_version {

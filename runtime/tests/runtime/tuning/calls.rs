@@ -77,7 +77,8 @@ fn the_environment_records_calls_and_says_where_results_are() {
 fn tune_lists(bench: &Bench, x: &str) -> Result<Vec<i32>, Error> {
     let y = "Tensor(element: f16, shape: [4, 8])";
     let line = format!(r#"(kernel: "lists", arguments: {{"x": Tensor(element: i32, {x}), "y": {y}}})"#);
-    let calls = Call::parse_log("calls.ron", &format!("\u{feff}// Blöcke\r\n\r\n\t{line}\r\n"))?;
+    let calls =
+        Call::parse_log("calls.ron", &format!("\u{feff}// Blöcke\r\n\r\n// A lone return ends this.\r\t{line}\r\n"))?;
     bench.tuner().tune(&index_bundle(), &calls[0])?;
     Ok(bench.gpu.state().input.as_chunks().0.iter().copied().map(i32::from_le_bytes).collect())
 }
@@ -107,7 +108,7 @@ fn bad_calls_are_refused_before_any_launch() {
         ("shape: [4, 8], strides: [10000000000, 1]", "the limit is 32 GiB"),
         ("shape: [4, 8], strides: [1]", "differ in length"),
         ("shape: [4, 9]", "axis 1 of `y`"),
-        ("shape: [4, 8], stride: [8, 1]", "calls.ron: line 3 is not a call"),
+        ("shape: [4, 8], stride: [8, 1]", "calls.ron: line 4 is not a call"),
     ] {
         assert_refused(tune_lists(&bench, x), expected);
     }

@@ -68,4 +68,6 @@ fn a_file_that_cannot_be_used_is_reported_and_left_alone() {
     }
     let saved_on_windows = format!("\u{feff}{}", good.replace('\n', "\r\n").replace("    ", "\t"));
     assert_eq!(Results::parse("a", &saved_on_windows).unwrap(), Results::parse("b", &good).unwrap());
+    let with_lone_returns = format!("// Mine.\n{good}").replace('\n', "\r");
+    assert_eq!(Results::parse("a", &with_lone_returns).unwrap(), Results::parse("b", &good).unwrap());
 }
