@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 from support import ROOT, python, script
@@ -28,6 +29,15 @@ def test_nothing_links_pytorch_cuda_or_llvm(binary):
     dynamic = subprocess.run(["readelf", "-d", binary], capture_output=True, text=True, check=True).stdout
     needed = re.findall(r"NEEDED.*\[(.*)\]", dynamic)
     assert needed and [name for name in needed if not SYSTEM_LIBRARIES.fullmatch(name)] == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="PyPI's PyTorch is built for CUDA only on Linux")
+def test_the_same_wheel_serves_pytorch_for_cuda_12_and_13():
+    older = {"PYTHONPATH": Path(sys.prefix) / "cuda12", "CUDA_VISIBLE_DEVICES": ""}
+    source = "import torch, warploom; print(torch.version.cuda.split('.')[0], warploom._native.__file__)"
+    assert script(source).endswith(f"13 {warploom._native.__file__}\n")
+    assert script(source, **older).endswith(f"12 {warploom._native.__file__}\n")
+    python("-m", "pytest", "test_operators.py", "test_kernels.py", "test_tracing.py", **older)
 
 
 def test_kernels_need_neither_pytorch_nor_any_tool(tmp_path):
