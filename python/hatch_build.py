@@ -12,15 +12,19 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class CargoHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        profile = os.environ.get("WARPLOOM_PROFILE", "release")
         # One cargo run for both, so that they share their dependencies and the stock kernels compile once.
-        command = ["cargo", "build", "--locked", "-p", "warploom", "-p", "warploom-python"]
-        command += ["--profile", os.environ.get("WARPLOOM_PROFILE", "release")]
+        # Cargo's features depend on what is selected, so only a build that has the tests in it serves them too.
+        selection = "--workspace --lib --bins --tests" if profile == "test" else "-p warploom -p warploom-python"
+        command = ["cargo", "build", "--locked", "--profile", profile, *selection.split()]
         command += ["--features", "warploom/static-ffi", "--message-format", "json-render-diagnostics"]
         log = subprocess.run(command, cwd=self.root, stdout=subprocess.PIPE, check=True).stdout
         built = {
-            tuple(line["target"]["kind"]): line for line in map(json.loads, log.splitlines()) if "filenames" in line
+            line["target"]["name"]: line["executable"] or line["filenames"][0]
+            for line in map(json.loads, log.splitlines())
+            if "filenames" in line and not line["profile"]["test"]
         }
-        program, module = Path(built[("bin",)]["executable"]), built[("cdylib",)]["filenames"][0]
+        program, module = Path(built["warploom"]), built["warploom_python"]
         build_data["force_include"][str(program)] = f"warploom_cli/{program.name}"
         build_data["force_include"][module] = "warploom/_native" + (".pyd" if os.name == "nt" else ".abi3.so")
         build_data["tag"] = "cp310-abi3-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")

@@ -1,7 +1,5 @@
 #!/usr/bin/env bash
-# Installs a quickly built wheel beside PyTorch, for the Python tests.
+# Installs a wheel beside PyTorch, for the Python tests. It is built together with the Rust tests.
 source "$(dirname "$0")/common.sh"
 
-# Without a GPU the tests simulate two targets, and each of the others would cost a minute to compile.
-has nvidia-smi || export WARPLOOM_TARGETS=sm80,sm90
-WARPLOOM_PROFILE=dev "$tools/torch/bin/python" -m pip install -q --disable-pip-version-check --no-build-isolation --force-reinstall .
+WARPLOOM_PROFILE=test "$tools/torch/bin/python" -m pip install -q --disable-pip-version-check --no-build-isolation --force-reinstall .

@@ -14,9 +14,11 @@ trap 'wait; cat target/python-tests.log' EXIT
 
 # Tests on a GPU must neither read nor change the user's tuning results.
 export WARPLOOM_TUNING=$PWD/target/tuning
-cargo test --locked --workspace --no-fail-fast
+# These are the options that the wheel was built with, so nothing is built again.
+options=(--locked --workspace --features warploom/static-ffi --no-fail-fast)
+cargo test "${options[@]}"
 # Tests that read the vectors live in modules called `golden`, and are ignored by default.
 if [[ -n ${WARPLOOM_VECTORS:-} ]]; then
-    cargo test --locked --workspace --no-fail-fast --tests -- --ignored golden::
+    cargo test "${options[@]}" --tests -- --ignored golden::
 fi
 wait $python_tests
