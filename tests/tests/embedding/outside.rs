@@ -1,4 +1,4 @@
-//! The examples and the command, built outside the checkout. It is one test, as its steps share a build folder.
+//! The examples, the command and the wheel, built outside the checkout. It is one test, as its steps share a build folder.
 
 use crate::sandbox::{Origin, Sandbox, TARGET, fails, succeeds};
 use crate::{assert_mentions, cache_entries, guide, kernel, write};
@@ -25,6 +25,7 @@ fn everything_builds_from_packaged_crates_and_from_git() {
     let examples = sandbox.examples("cloned", Origin::Git);
     the_embedded_example_runs(&sandbox, &examples.join("embedded"));
     the_exported_example_runs(&sandbox, Origin::Git, &examples.join("exported"));
+    the_python_package_runs(&sandbox.pip_install_from_git(), &examples.join("embedded/kernels"));
 
     let error = fails(&mut sandbox.cargo_without_llvm(&embedded, "build"));
     assert_mentions(&error, &["There is no llvm-config of LLVM 22", "apt-get install llvm-22-dev", "warploom export"]);
@@ -54,6 +55,18 @@ fn the_exported_example_runs(sandbox: &Sandbox, origin: Origin, example: &Path) 
     let locked = fs::read_to_string(example.join("Cargo.lock")).unwrap();
     assert!(!locked.contains("llvm") && !locked.contains("warploom"), "{locked}");
     runs_with_no_tools(&sandbox.path("build/debug/exported-example"), EXPORTED);
+}
+
+fn the_python_package_runs(site: &Path, kernels: &Path) {
+    let run = |command: &mut Command| succeeds(command.env("PYTHONPATH", site).current_dir(kernels));
+    let source = "import warploom; print(warploom.__file__, warploom.compile('scale.tile').scale.__doc__)";
+    let printed = run(Command::new("python3").args(["-c", source]).env("WARPLOOM_CACHE", site.join("cache")));
+    assert_mentions(&printed, &[site.to_str().unwrap(), "one bias for each column"]);
+    let line = format!("run scale.tile --device sim:{TARGET} --size M=20,N=70 --set T=f32,factor=2");
+    assert_mentions(
+        &run(Command::new(site.join("bin/warploom")).args(line.split(' '))),
+        &["against the interpreter", ": ok"],
+    );
 }
 
 /// With nothing on PATH it can start no compiler, and it links none.

@@ -22,7 +22,9 @@ opt-level = 0
 debug = false
 package.warploom-compiler.opt-level = 0
 package.warploom-dsl.opt-level = 0
+package.warploom-runtime.opt-level = 0
 package.warploom-simulator.opt-level = 0
+package.zstd-sys.opt-level = 0
 "#;
 
 pub struct Sandbox(TempDir);
@@ -123,19 +125,32 @@ impl Sandbox {
         root.join("bin/warploom")
     }
 
-    /// Cargo, where no CUDA tool works and no process can have more than 2 GiB of data.
+    /// Gives the folder that holds the Python package.
+    pub fn pip_install_from_git(&self) -> PathBuf {
+        let mut pip = self.command("python3", self.0.path(), "-m pip install --target site");
+        succeeds(pip.arg(format!("git+{}", self.url())).env("WARPLOOM_PROFILE", "dev"));
+        self.path("site")
+    }
+
     pub fn cargo(&self, folder: &Path, line: &str) -> Command {
-        let mut cargo = Command::new("sh");
-        cargo.args(["-c", r#"ulimit -d 2097152 && exec "$@""#, "sh", env!("CARGO")]).args(line.split(' '));
+        self.command(env!("CARGO"), folder, line)
+    }
+
+    /// A program, where no CUDA tool works and two jobs at once cannot have more than 2 GiB of data.
+    fn command(&self, program: &str, folder: &Path, line: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"ulimit -d 1048576 && exec "$@""#, "sh", program]).args(line.split(' '));
         for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("CARGO_")) {
-            cargo.env_remove(name);
+            command.env_remove(name);
         }
         let path = [self.path("toolkit")]
             .into_iter()
             .chain(env::split_paths(&env::var_os("PATH").unwrap()).collect::<Vec<_>>());
-        cargo.env("PATH", env::join_paths(path).unwrap()).env("CARGO_HOME", self.path("home"));
-        cargo.env_remove("WARPLOOM_LAUNCHERS").env("WARPLOOM_TARGETS", TARGET).current_dir(folder);
-        cargo
+        command.env("PATH", env::join_paths(path).unwrap()).env("CARGO_HOME", self.path("home"));
+        command.env_remove("WARPLOOM_LAUNCHERS").env("WARPLOOM_TARGETS", TARGET).current_dir(folder);
+        // Each thread's stack counts as data.
+        command.env("CARGO_BUILD_JOBS", "2").env("RAYON_NUM_THREADS", "2");
+        command
     }
 
     /// The same, where LLVM cannot be found.
