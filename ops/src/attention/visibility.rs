@@ -4,7 +4,7 @@ use super::quantized::{KEY_GROUP, Quantized, Sizes};
 use crate::floats::by_type;
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, StockKernel};
-use warploom_runtime::Element::{self, Bf16, Bool, F16, F32, I32};
+use warploom_runtime::Element::{self, Bf16, Bool, F16, F32, I32, U8};
 use warploom_runtime::{TensorView, Value};
 
 /// In the order of the kernels' optional parameters.
@@ -55,7 +55,10 @@ impl<'a> Visibility<'a> {
         match self {
             Self::All | Self::Causal => {
                 let is_causal = matches!(self, Self::Causal);
-                operands.attend(StockKernel::Int8Attention, v, results, &[is_causal.into()], launch)
+                // Only the default arithmetic has variants that are never causal.
+                let has_own = operands.v.is_some_and(|codes| codes.element() == U8 && codes.shape()[2] == 128);
+                let rest = [is_causal.into(), (is_causal || !has_own).into()];
+                operands.attend(StockKernel::Int8Attention, v, results, &rest, launch)
             }
             Self::Mask(mask) => {
                 operands.attend(StockKernel::Int8MaskedAttention, v, results, &by_type(Some(*mask), MASKS), launch)
