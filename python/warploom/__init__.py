@@ -18,6 +18,7 @@ from ._int8 import (
 from ._kernels import Kernel, Module, compile, load
 from ._modulate_rows import modulate_rows
 from ._native import OPERATORS, VERSION, CompileError
+from ._norms import adaln, rms_adaln
 from ._operators import attention, block_sparse_attention, linear
 from ._products import (
     gemv_awq_w4a16,
@@ -44,7 +45,6 @@ from ._quantizers import (
     to_blocked,
 )
 from ._rope import (
-    adaln,
     apply_rope,
     apply_rope1,
     apply_rope1_,
@@ -53,7 +53,6 @@ from ._rope import (
     apply_rope_split_half1,
     apply_rope_split_half1_,
     apply_rope_split_half_,
-    rms_adaln,
     rms_rope,
     rms_rope1,
     rms_rope1_,

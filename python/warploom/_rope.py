@@ -1,4 +1,4 @@
-"""RoPE, RMSNorm with RoPE, and modulated norms, with comfy-kitchen's names and signatures.
+"""RoPE, alone or after RMSNorm, with comfy-kitchen's names and signatures.
 
 RoPE takes `[B, heads, positions, D]` or `[B, positions, heads, D]` with any strides, and a table `[..., pairs, 2, 2]`
 whose first three axes broadcast to those. Pairs are neighbouring columns, or in the `split_half` forms `i` and
@@ -14,18 +14,6 @@ from ._dispatch import FLOAT64, run_operator
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-
-def adaln(x: Tensor, scale: Tensor, shift: Tensor, eps: float = 1e-6) -> Tensor:
-    """`layer_norm(x) * (1 + scale) + shift` along the last axis, in the type of `x`, to which the others broadcast."""
-    y: Tensor = run_operator("adaln", x, scale, shift, eps)
-    return y
-
-
-def rms_adaln(x: Tensor, scale: Tensor, shift: Tensor, eps: float = 1e-6) -> Tensor:
-    """As `adaln`, with RMSNorm."""
-    y: Tensor = run_operator("rms_adaln", x, scale, shift, eps)
-    return y
 
 
 def narrowed(tensor: Tensor | None) -> Tensor | None:
