@@ -69,12 +69,12 @@ def module(setting: Setting, tokens: int = H3[1]) -> Iterator[Case]:
         routes.append(results[1][0])
         return results[0]
 
-    for bits, at_once, limit in [(16, H3[0], 0.03), (16, H3[0] // 2, 0.03), (8, H3[0] // 2, 0.05)]:
+    for bits, limit in [(16, 0.03), (8, 0.05)]:
         first, last = (Projection(*weight, activations="int8" if bits == 8 else "exact") for weight in weights)
-        H3Attention(first, last, norm, norm, attention=noting_route)(x, table)
-        ours = H3Attention(first, last, norm, norm, attention=sparse, heads_at_once=at_once)
+        H3Attention(first, last, norm, norm, attention=noting_route, heads_at_once=None)(x, table)
+        ours = H3Attention(first, last, norm, norm, attention=sparse)
         yield Case(
-            f"S{tokens}, {bits}-bit projections, {at_once} heads at once",
+            f"S{tokens}, {bits}-bit projections",
             partial(ours, x, table),
             {"Comfy Kitchen and cuBLAS": partial(with_kitchen, x, table, norm, weights)},
             exact(x, table, weights, routes.pop(), rows),

@@ -22,7 +22,7 @@ Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 Modulation = tuple[Tensor, Tensor, Tensor | Sequence[tuple[int, int, int | Tensor]]]
 
 HEAD_SIZE = 128
-#: Half of H3's heads, which run as fast as all of them and take far less memory.
+#: Half of H3's heads, which take a third less memory than all of them and 3% more time.
 HEADS_AT_ONCE = 28
 exact_attention: Attend = functools.partial(_operators.attention, tokens_first=True)
 
