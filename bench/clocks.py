@@ -20,13 +20,18 @@ BURST_CALLS = 200
 BURSTS = 10
 
 
-def device_time(call: Call, milliseconds: float = ROUND_MILLISECONDS) -> float:
-    """The median time between CUDA events round the call, from a cold L2, after a warm-up."""
+def device_time(call: Call, milliseconds: float = ROUND_MILLISECONDS, idle_cycles: int = 0) -> float:
+    """The median time between CUDA events round the call, from a cold L2, after a warm-up.
+
+    The GPU spins for `idle_cycles` before each flush, which lets a slow host get ahead of it.
+    """
     flush = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
 
     def run(repeats: int) -> tuple[list[float], float]:
         events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats)]
         for start, end in events:
+            if idle_cycles:
+                torch.cuda._sleep(idle_cycles)
             flush.zero_()
             start.record()
             call()

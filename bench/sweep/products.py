@@ -1,7 +1,6 @@
 """Matrix products. A shape is M, N and K."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -59,8 +58,8 @@ def swiglu_case(setting: Setting, x: Tensor, weight: Tensor) -> Case:
 
     weight = weight * x.shape[1] ** -0.5
     ours = partial(warploom.linear, x, weight, activation="swiglu")
-    case = gemm.product_case(setting, x, weight, ours, {}, swiglu)
-    return replace(case, yardsticks={"cuBLAS, with no activation": partial(F.linear, x, weight)})
+    peers = {"cuBLAS, then SiLU and a product": lambda: swiglu(F.linear(x, weight))}
+    return gemm.product_case(setting, x, weight, ours, peers, swiglu)
 
 
 def plain(setting: Setting) -> Iterator[Case]:
