@@ -34,6 +34,9 @@ pub struct BuildOptions {
     /// Leave out the variant for unaligned views, which is the slowest to compile
     #[arg(long)]
     aligned_only: bool,
+    /// Leave out all code for unaligned views, so that every tensor must be aligned
+    #[arg(long)]
+    all_aligned: bool,
 }
 
 /// Which variants `run` and `bench` launch.
@@ -69,6 +72,7 @@ impl BuildOptions {
             choices: pairs::to_map("--set", &self.set, &names)?,
             exhaustive: self.exhaustive,
             aligned_only: self.aligned_only,
+            all_aligned: self.all_aligned,
         };
         Ok((module, options))
     }
@@ -94,6 +98,7 @@ impl VariantOptions {
             choices: info.specializations[call.specialization].choices.clone(),
             exhaustive: self.exhaustive,
             aligned_only: false,
+            all_aligned: false,
         };
         let bundle = warploom_compiler::compile(module, &options)?;
         warn(&bundle);

@@ -125,7 +125,7 @@ fn moves(module: &Module, plan: &Plan) -> Vec<String> {
 }
 
 fn listing(plan: &Plan, stage: Stage) -> String {
-    let function = || lower::function(plan, &entry_name(&plan.source.kernel.name)).0;
+    let function = || lower::function(plan, &entry_name(&plan.source.kernel.name), false).0;
     match (stage, &plan.producer) {
         (Stage::Tile, _) => plan.source.kernel.to_string(),
         (Stage::Plan, Some(producer)) => format!("producer:\n{producer}\nconsumers:\n{}", plan.compute),

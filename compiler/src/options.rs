@@ -16,6 +16,8 @@ pub struct Options {
     pub exhaustive: bool,
     /// Leaves out the variant that is otherwise added for unaligned views.
     pub aligned_only: bool,
+    /// Leaves out all code for unaligned views, so that every tensor must be aligned. The driver assembles it sooner.
+    pub all_aligned: bool,
 }
 
 impl Default for Options {
@@ -29,6 +31,7 @@ impl Default for Options {
             choices: BTreeMap::new(),
             exhaustive: false,
             aligned_only: false,
+            all_aligned: false,
         }
     }
 }

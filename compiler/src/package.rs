@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use warploom_runtime::Bundle;
 use warploom_runtime::manifest::{Architecture, Argument, Grid, Specialization, Variant};
 use warploom_targets::Feature;
-use warploom_types::Signature;
+use warploom_types::{ParamId, ParamKind, Signature};
 
 const MOST_PARAMETER_BYTES: usize = 4096;
 
@@ -76,7 +76,10 @@ fn digest_of_body(ptx: &str) -> String {
 
 pub fn variant(job: &Job, choice: &Choice, translations: &Translations) -> Result<(Variant, String), Error> {
     let (plan, target, entry) = (choice.plan(), job.target, entry_name(&job.kernel.name));
-    let (function, arguments) = lower::function(&plan, &entry);
+    let (function, arguments) = lower::function(&plan, &entry, job.options.all_aligned);
+    let tensors = (0..).zip(&plan.source.kernel.signature.params);
+    let tensors =
+        tensors.filter(|(_, param)| matches!(param.kind, ParamKind::Tensor { .. })).map(|(at, _)| ParamId(at));
     // A tensor map takes 128 bytes, and up to 56 more to align it.
     let bytes: usize =
         arguments.iter().map(|argument| if let Argument::TensorMap { .. } = argument { 184 } else { 8 }).sum();
@@ -92,7 +95,7 @@ pub fn variant(job: &Job, choice: &Choice, translations: &Translations) -> Resul
         schedule: plan.schedule.to_string(),
         module: format!("{entry}-{}-{:.12}", target.name, digest_of_body(&ptx)),
         entry,
-        aligned: choice.aligned(),
+        aligned: if job.options.all_aligned { tensors.collect() } else { choice.aligned() },
         threads: function.threads,
         shared_bytes: plan.memory.bytes,
         spills: plan.registers.spills,

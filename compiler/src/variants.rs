@@ -21,7 +21,7 @@ pub type Tiling = BTreeMap<String, i64>;
 
 pub struct Job<'a> {
     pub module: &'a Module,
-    options: &'a Options,
+    pub options: &'a Options,
     pub kernel: &'a KernelInfo,
     pub specialization: &'a Specialization,
     pub target: &'static Target,
@@ -154,7 +154,8 @@ impl<'a> Job<'a> {
                 }
             }
         }
-        let wants_fallback = !self.options.aligned_only && rule.is_none_or(|(_, fallback)| fallback);
+        let takes_any = !self.options.aligned_only && !self.options.all_aligned;
+        let wants_fallback = takes_any && rule.is_none_or(|(_, fallback)| fallback);
         if wants_fallback && !search.chosen.iter().any(|choice| self.runs_anywhere(choice)) {
             let unstreamed =
                 Request { schedule: Pins { streaming: Some(false), ..Pins::default() }, ..Request::default() };

@@ -25,7 +25,7 @@ const FRONT_END_STACK_BYTES: usize = 64 << 20;
 /// What names a specialisation.
 pub type Choices = BTreeMap<String, String>;
 
-/// Which calls a build serves. The variant for unaligned views is the slowest to compile, and few calls need it.
+/// Which calls a build serves. The code for unaligned views is the slowest to compile, and few calls need it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Coverage {
     Aligned,
@@ -70,7 +70,7 @@ impl Source {
     pub fn build(&self, kernel: &str, choices: &Choices, target: &Target, coverage: Coverage) -> PyResult<Bundle> {
         let mut options = vec![format!("--kernel={kernel}"), format!("--target={}", target.name)];
         options.extend(choices.iter().map(|(name, value)| format!("--set={name}={value}")));
-        options.extend((coverage == Coverage::Aligned).then(|| "--aligned-only".to_owned()));
+        options.extend((coverage == Coverage::Aligned).then(|| "--all-aligned".to_owned()));
         let entry = self.cache_entry(&options);
         // A damaged entry fails its checksum, and is built again.
         if let Some(cached) = entry.as_ref().and_then(|entry| Bundle::from_bytes(fs::read(entry).ok()?).ok()) {

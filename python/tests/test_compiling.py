@@ -101,3 +101,10 @@ def test_a_bundle_needs_no_compiler(source, monkeypatch):
         warploom.load(KERNELS)
     with pytest.raises(FileNotFoundError, match="absent"):
         warploom.load(source.with_name("absent"))
+
+
+def test_code_for_unaligned_views_is_built_when_one_comes(source):
+    module, y = warploom.compile(source), torch.zeros(9)
+    assert (filled(module), len(entries(source))) == (1, 1)
+    module.fill(y[1::2])
+    assert (y.tolist(), len(entries(source))) == ([0, 1] * 4 + [0], 2)

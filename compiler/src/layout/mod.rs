@@ -115,6 +115,11 @@ impl Layout {
         self.along(axis).map(|(stride, radix)| stride * radix).max().unwrap_or(1)
     }
 
+    /// Whether each line along `axis` lies in one warp.
+    pub fn within_warps(&self, axis: usize) -> bool {
+        self.digits[LANE_BITS..].iter().all(|digit| digit.step.is_none_or(|step| step.axis != axis))
+    }
+
     /// Whether the last repeat reaches past the end of `axis`. Registers that lie there hold nothing.
     pub fn overhangs(&self, axis: usize) -> bool {
         !self.shape[axis].is_multiple_of(self.span(axis))

@@ -11,6 +11,7 @@ use warploom_dsl::ir::{Index, Window};
 use warploom_dsl::ssa::Value;
 use warploom_runtime::manifest::Argument;
 use warploom_targets::{CopyEngine, Feature};
+use warploom_types::{SizeExpr, SizeOp};
 
 const NO_SLOT: u32 = u32::MAX;
 /// Of a copy that passes through registers and is awaited at once.
@@ -263,7 +264,8 @@ impl Role<'_> {
         let (m, tile, coordinates) = (self.m, args[args.len() - 1], scalars(&args[..args.len() - 1]));
         let aligned = self.is_aligned(window, &coordinates, VECTOR_BYTES / crate::plan::stored_bytes(tile.ty.element));
         // The copy engine takes no negative coordinates for a store, and the tile's own must not overflow.
-        let reachable = coordinates.iter().fold(aligned, |all, &coordinate| m.and(all, m.below(coordinate, 1 << 30)));
+        let doubtful = coordinates.iter().filter(|&&coordinate| !self.is_in_grid(coordinate));
+        let reachable = doubtful.fold(aligned, |all, &coordinate| m.and(all, m.below(coordinate, 1 << 30)));
         m.branch(reachable, |reachable| {
             if reachable {
                 m.when(self.exists, || self.stage(window, &coordinates, tile))
@@ -272,6 +274,18 @@ impl Role<'_> {
             }
             Vec::new()
         });
+    }
+
+    /// Whether it is a position along an axis of the grid that is as long as a tensor's, or the start of its tile there.
+    fn is_in_grid(&self, coordinate: Value) -> bool {
+        self.plan.source.kernel.grid.iter().zip(&self.position).any(|(extent, &position)| match extent {
+            SizeExpr::Size(_) => coordinate == position,
+            SizeExpr::Binary(SizeOp::CeilDiv, size, tile) => match (&**size, &**tile) {
+                (SizeExpr::Size(_), &SizeExpr::Constant(tile)) => coordinate == self.m.mul(position, tile as u32),
+                _ => false,
+            },
+            _ => false,
+        })
     }
 
     fn stage(&self, window: &Window, coordinates: &[Value], tile: Tile) {

@@ -39,8 +39,8 @@ const FIRST_GROUP_BARRIER: u32 = 8;
 /// What one thread holds of a value of the plan.
 type Held = Vec<Value>;
 
-/// Gives the entry, and what the host must pass to it.
-pub fn function(plan: &Plan, name: &str) -> (Function, Vec<Argument>) {
+/// Gives the entry, and what the host must pass to it. With `all_aligned` it takes only aligned tensors.
+pub fn function(plan: &Plan, name: &str, all_aligned: bool) -> (Function, Vec<Argument>) {
     let (emitter, arguments) = (Emitter::new(), RefCell::new(Vec::new()));
     entry::emit(Context {
         m: &emitter,
@@ -49,6 +49,7 @@ pub fn function(plan: &Plan, name: &str) -> (Function, Vec<Argument>) {
         thread: Thread::new(&emitter),
         waited: None,
         renewed: None,
+        all_aligned,
     });
     let arguments = arguments.into_inner();
     let target = plan.source.target;
@@ -89,10 +90,14 @@ struct Context<'a> {
     waited: Option<Value>,
     /// Made anew for each instance, where what follows from strides must not be kept from one to the next.
     renewed: Option<Value>,
+    all_aligned: bool,
 }
 
 impl Context<'_> {
     fn argument(&self, argument: Argument) -> Value {
+        if self.all_aligned && matches!(argument, Argument::Aligned(_)) {
+            return self.m.int(1);
+        }
         let register = register_of(self.plan, &argument).unwrap_or(Register::I64);
         let token = match argument {
             Argument::Address(_) => self.renewed.or(self.waited),
@@ -305,6 +310,7 @@ impl Role<'_> {
             Bitcast => numbers::bitcast(self.m, args[0], ty),
             Broadcast | Reshape | Permute(_) | Slice { .. } | Concat { .. } => rearrange::rename(self.m, op, args, ty),
             Reduce { op, axis } => self.reduce(*op, *axis as usize, args[0], ty),
+            PrefixSum { axis } => self.prefix_sum_in_warps(*axis as usize, args[0]),
             Load(window) => self.load(window, &scalars(args), ty),
             Atomic(tensor, op) => self.atomic(*tensor, *op, args),
             _ => unreachable!("the plan has its own form of {op:?}"),

@@ -116,4 +116,35 @@ impl Role<'_> {
         };
         ty.layout().registers().iter().map(fold).collect()
     }
+
+    /// Merges neighbouring runs along the axis, doubling their length. The later run gains the earlier one's total.
+    pub fn prefix_sum_in_warps(&self, axis: usize, tile: Tile) -> Held {
+        let (m, layout, registers) = (self.m, tile.ty.layout(), tile.ty.layout().registers());
+        let add = |left, right| binary(m, BinaryOp::Add, tile.ty.element, left, right);
+        // A run's total is kept in the place of its first register.
+        let (mut sums, mut totals) = (tile.held.to_vec(), tile.held.to_vec());
+        for stride in (0..u32::BITS).map(|bit| 1 << bit).take_while(|&stride| stride < layout.shape[axis]) {
+            let lane_bit = (0..LANE_BITS).find(|&bit| layout.digits[bit].step == Some(Step { axis, stride }));
+            let mut others = totals.clone();
+            for (register, at) in registers.iter().enumerate() {
+                let mut start = at.clone();
+                start[axis] &= !(2 * stride - 1);
+                let first = registers.index(&start);
+                if let Some(bit) = lane_bit {
+                    if register == first {
+                        others[first] = m.shuffle_xor(totals[first], 1 << bit);
+                        totals[first] = add(totals[first], others[first]);
+                    }
+                    let is_later = m.nonzero(self.thread.digit(1 << bit, 2));
+                    sums[register] = m.select(is_later, add(others[first], sums[register]), sums[register]);
+                } else if at[axis] & stride != 0 {
+                    sums[register] = add(others[first], sums[register]);
+                    if at[axis].is_multiple_of(stride) {
+                        totals[first] = add(totals[first], totals[register]);
+                    }
+                }
+            }
+        }
+        sums
+    }
 }

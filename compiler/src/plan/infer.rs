@@ -308,7 +308,7 @@ impl<'a> Places<'a> {
     fn operand_layout(&self, op: &Op, arg: Value, home: &Layout) -> Option<Layout> {
         let shape = self.shape(arg);
         match op {
-            Op::PrefixSum { .. } => None,
+            Op::PrefixSum { axis } => home.within_warps(*axis as usize).then(|| home.clone()),
             Op::Reduce { .. } => Some(self.natural(arg)),
             Op::Reshape => home.reshape(shape),
             Op::Bitcast => home.bitcast(shape),

@@ -56,7 +56,10 @@ impl Mover<'_> {
             Place::Registers(layout) => layout.count() <= elements && (elements > 1 || layout.shape.is_empty()),
             _ => false,
         };
-        let moves = |op: &ir::Op| is_pure(&self.source.kernel.signature, op) && !matches!(op, ir::Op::Reduce { .. });
+        let moves = |op: &ir::Op| {
+            is_pure(&self.source.kernel.signature, op)
+                && !matches!(op, ir::Op::Reduce { .. } | ir::Op::PrefixSum { .. })
+        };
         matches!(inst.op(), Some(Op::Tile(op)) if moves(op)) && inst.args.iter().chain(&inst.results).all(fits)
     }
 

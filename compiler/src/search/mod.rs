@@ -63,7 +63,7 @@ pub fn search(tuner: &Tuner, module: &Module, options: &Options, call: &Call, br
 fn narrowed(tuner: &Tuner, module: &Module, options: &Options, call: &Call) -> Result<Options, Error> {
     let mut options = Options { kernel: Some(call.kernel.clone()), choices: BTreeMap::new(), ..options.clone() };
     // The variant for unaligned views is the baseline.
-    options.aligned_only = false;
+    (options.aligned_only, options.all_aligned) = (false, false);
     options.targets = vec![warploom_targets::best_for(tuner.device().description(), options.targets)?];
     let kernel = Job::all(module, &options)?[0].kernel;
     let unbuilt = |own: &warploom_dsl::Specialization| {
