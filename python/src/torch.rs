@@ -44,6 +44,8 @@ pub struct Torch {
     /// A build without CUDA has none.
     raw_stream: Option<Py<PyAny>>,
     current_gpu: Option<Py<PyAny>>,
+    /// Whether PyTorch sees one GPU, which is then the current one. It is asked once there is a tensor there.
+    has_one_gpu: OnceLock<bool>,
     /// What compiled graphs allocate with. It skips the dispatcher, and so takes half as long as `new_empty`.
     empty_on_current_gpu: Option<Py<PyAny>>,
 }
@@ -61,6 +63,7 @@ pub fn attach_torch(torch: &Bound<PyModule>) -> PyResult<()> {
         dtypes: dtypes.collect(),
         is_grad_enabled: torch.getattr("is_grad_enabled")?.unbind(),
         increment_version: core.getattr("_increment_version")?.unbind(),
+        has_one_gpu: OnceLock::new(),
         current_gpu: core.getattr_opt("_cuda_getDevice")?.map(Bound::unbind),
         empty_on_current_gpu: core
             .getattr("_dynamo")?
@@ -151,10 +154,8 @@ impl Torch {
         let (_, dtype) =
             self.dtypes.iter().find(|(element, _)| *element == output.element).expect("outputs have common types");
         let shape = PyTuple::new(py, &output.shape)?;
-        let tensor = match (&self.empty_on_current_gpu, &self.current_gpu, place) {
-            (Some(empty), Some(current), Place::Gpu(gpu))
-                if like.get_type().is(&self.tensor) && current.call0(py)?.extract::<usize>(py)? == gpu =>
-            {
+        let tensor = match (&self.empty_on_current_gpu, place) {
+            (Some(empty), Place::Gpu(gpu)) if like.get_type().is(&self.tensor) && self.is_current(py, gpu)? => {
                 let stride = |axis: usize| output.shape[axis + 1..].iter().map(|&size| size.max(1)).product::<usize>();
                 empty.bind(py).call1((shape, PyTuple::new(py, (0..output.shape.len()).map(stride))?, dtype))?
             }
@@ -167,6 +168,15 @@ impl Torch {
         // A subclass or a mode may have had a say in the allocation, so it is read like any other tensor.
         let view = self.describe(output.name, &tensor)?.1;
         Ok((tensor, view))
+    }
+
+    fn is_current(&self, py: Python, gpu: usize) -> PyResult<bool> {
+        let Some(current) = &self.current_gpu else { return Ok(false) };
+        if self.has_one_gpu.get().is_none() {
+            let count: usize = py.import("torch.cuda")?.call_method0("device_count")?.extract()?;
+            self.has_one_gpu.get_or_init(|| count == 1);
+        }
+        Ok(self.has_one_gpu.get() == Some(&true) || current.call0(py)?.extract::<usize>(py)? == gpu)
     }
 
     pub fn current_stream(&self, py: Python, gpu: usize) -> PyResult<Stream> {
