@@ -95,8 +95,8 @@ fn linear_for(rig: &Rig, shipped: &Shipped, activation: Activation, [m, n, k]: [
 }
 
 fn small_linear(rig: &Rig, shipped: &Shipped, activation: Activation) -> Linear<'static> {
-    let step = 128 / shipped.param("x").element.bytes();
-    let sizes = [shipped.tile("BM") + 9, shipped.tile("BN") - shipped.tail(), step + shipped.tail()];
+    let step = if shipped.tile("BM") == 16 { 512 } else { 128 } / shipped.param("x").element.bytes();
+    let sizes = [shipped.tile("BM") + 9, shipped.tile("BN").max(32) - shipped.tail(), step + shipped.tail()];
     linear_for(rig, shipped, activation, sizes)
 }
 
