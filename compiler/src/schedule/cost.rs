@@ -160,13 +160,15 @@ impl Meter<'_> {
         }
     }
 
-    /// A loop is taken to walk the whole of the first axis that its index moves a window along.
+    /// A loop is taken to walk the whole of the first axis that its index moves a window along. Several windows on that axis
+    /// share the walk.
     fn steps(&self, body: &Block) -> SizeExpr {
-        let (mut moving, mut steps): (FxHashSet<Value>, _) = (body.params.iter().copied().collect(), None);
+        let mut moving: FxHashSet<Value> = body.params.iter().copied().collect();
+        let (mut is_outer, mut walked, mut starts_seen, mut stride) = (false, None, FxHashSet::default(), 0);
         body.walk(&mut |inst| {
             if matches!(inst.kind, Kind::For(_)) && inst.args[..2].iter().all(|bound| self.is_constant(*bound)) {
                 // That loop is taken to do the walking.
-                steps.get_or_insert(SizeExpr::Constant(1));
+                is_outer |= walked.is_none();
             }
             if inst.uses().iter().any(|used| moving.contains(used)) {
                 moving.extend(&inst.results);
@@ -176,17 +178,24 @@ impl Meter<'_> {
                 Some(Op::Tile(ir::Op::Load(window) | ir::Op::Store(window))) => window,
                 _ => return,
             };
-            for ((index, starts), size) in
-                window.split(&inst.args).zip(shape_of(&self.source.kernel.signature, window.tensor))
-            {
-                if let (Index::Span { length, pieces }, true) = (index, moving.contains(&starts[0])) {
-                    steps.get_or_insert_with(|| {
-                        SizeExpr::binary(SizeOp::CeilDiv, size.clone(), SizeExpr::Constant((length * pieces).into()))
-                    });
+            for (axis, (index, starts)) in window.split(&inst.args).enumerate() {
+                if let Index::Span { length, pieces } = index
+                    && moving.contains(&starts[0])
+                    && *walked.get_or_insert((window.tensor, axis)) == (window.tensor, axis)
+                    && starts_seen.insert(starts[0])
+                {
+                    stride += i64::from(length * pieces);
                 }
             }
         });
-        steps.unwrap_or(SizeExpr::Constant(USUAL_STEPS))
+        match walked {
+            _ if is_outer => SizeExpr::Constant(1),
+            Some((tensor, axis)) => {
+                let size = shape_of(&self.source.kernel.signature, tensor)[axis].clone();
+                SizeExpr::binary(SizeOp::CeilDiv, size, SizeExpr::Constant(stride))
+            }
+            None => SizeExpr::Constant(USUAL_STEPS),
+        }
     }
 
     fn is_constant(&self, value: Value) -> bool {
