@@ -3,6 +3,8 @@
 source "$(dirname "$0")/common.sh"
 
 cargo fmt --all --check
+# The example crates are outside the workspace.
+rustfmt --check --edition 2024 examples/embedded/{build.rs,src/lib.rs,src/bin/*.rs} examples/exported/src/main.rs
 # Lints see the same launchers whatever the targets, and clippy compiles the stock kernels anew.
 WARPLOOM_TARGETS=sm86 cargo clippy --locked --workspace --all-targets -- -D warnings
 
