@@ -88,6 +88,7 @@ stock_kernels! {
     ScoreBlocks = "score_blocks",
     RankBlocks = "rank_blocks",
     ListBlocks = "list_blocks",
+    RouteShortRows = "route_short_rows",
     KeyLogits = "key_logits",
     SolBlockTail = "sol_block_tail",
     AddCoarse = "add_coarse",

@@ -5,6 +5,7 @@ use crate::attention::quantized::{Quantized, Sizes};
 use crate::check::{self, Input, ensure, inputs};
 use crate::scratch::Scratch;
 use crate::{Error, Launcher, Output, Outputs, StockKernel};
+use arrayvec::ArrayVec;
 use std::ops::Range;
 use warploom_runtime::Element::{self, F32, I32, U8};
 use warploom_runtime::{TensorView, Value};
@@ -15,6 +16,10 @@ pub(crate) const BLOCK: usize = 64;
 const WIDTH: usize = 128;
 /// Rows of block maps are padded to whole vectors of any type.
 const MAP_ALIGNMENT: usize = 16;
+/// `SHORT` of `routing.tile`.
+const SHORT_ROW: usize = 128;
+/// `rank_blocks` holds three such parts of a row in registers.
+const RANKED_PARTS: [usize; 3] = [256, 768, 2048];
 
 /// Which pairs of blocks their scores select.
 #[derive(Clone, Copy, Debug)]
@@ -147,8 +152,7 @@ impl<'v> Router<'v> {
 
     pub fn launch(&self, parts: &Routed, launch: Launcher) -> Result<(), Error> {
         self.pool(parts, launch)?;
-        self.score(parts, launch)?;
-        self.list(parts, launch)
+        self.route(parts, launch)
     }
 
     fn pool(&self, parts: &Routed, launch: Launcher) -> Result<(), Error> {
@@ -169,39 +173,43 @@ impl<'v> Router<'v> {
         Ok(launch(StockKernel::QuantizeBlocks, &arguments)?)
     }
 
-    fn score(&self, parts: &Routed, launch: Launcher) -> Result<(), Error> {
+    fn route(&self, parts: &Routed, launch: Launcher) -> Result<(), Error> {
         // The numbers are those of `routing.tile`.
         let (rule, tau, rank) = match self.rule {
             Rule::Threshold { tau, is_exact } => (i32::from(is_exact), tau, None),
             Rule::Capped { tau, rank } => (2, tau, Some(rank)),
             Rule::Best { rank } => (3, 0.0, Some(rank)),
         };
-        let (q_means, centred, variances) = (parts.q_means.into(), parts.centred.into(), parts.variances.into());
-        let (scores, cuts, ties) = (parts.scores.into(), parts.cuts.into(), parts.ties.into());
-        let arguments = [q_means, centred, variances, self.scale.into(), rule.into(), tau.into(), scores, cuts, ties];
-        launch(StockKernel::ScoreBlocks, &arguments)?;
+        let [q_means, centred, variances, scores, cuts, ties] =
+            [parts.q_means, parts.centred, parts.variances, parts.scores, parts.cuts, parts.ties].map(Value::from);
+        let scoring = [q_means, centred, variances, self.scale.into(), rule.into(), tau.into()];
+        let (listing, blocks) = (self.listing(parts)?, self.map_shape()[3]);
+        let mut run = |kernel, pieces: &[&[Value]]| {
+            launch(kernel, &pieces.iter().copied().flatten().copied().collect::<ArrayVec<_, 26>>())
+        };
+        if blocks <= SHORT_ROW {
+            return Ok(run(StockKernel::RouteShortRows, &[&scoring, &[integer(rank.unwrap_or(0)), scores], &listing])?);
+        }
+        run(StockKernel::ScoreBlocks, &[&scoring, &[scores, cuts, ties]])?;
         if let Some(rank) = rank {
             let ([from, to], keeps_ties) = (bounds(&self.forced.sinks), matches!(self.rule, Rule::Best { .. }));
-            // The kernel holds three parts of a row in registers.
-            let part = integer(if self.map_shape()[3] <= 3 * 32 { 32 } else { 256 });
-            launch(StockKernel::RankBlocks, &[scores, integer(rank), from, to, keeps_ties.into(), part, cuts, ties])?;
+            let part = integer(RANKED_PARTS.into_iter().find(|part| blocks <= 3 * part).unwrap_or(RANKED_PARTS[2]));
+            run(StockKernel::RankBlocks, &[&[scores, integer(rank), from, to, keeps_ties.into(), part, cuts, ties]])?;
         }
-        Ok(())
+        Ok(run(StockKernel::ListBlocks, &[&[scores, cuts, ties], &listing])?)
     }
 
-    fn list(&self, parts: &Routed, launch: Launcher) -> Result<(), Error> {
+    /// The last arguments of both kernels that write lists.
+    fn listing<'a>(&'a self, parts: &Routed<'a>) -> Result<ArrayVec<Value<'a>, 18>, Error> {
         let Forced { band, sinks, extra, dense } = &self.forced;
         // Without mean values the kernel reads none, and any tensor of their shape serves.
         let v_means = parts.v_means.unwrap_or(parts.centred.slice(3, 0..WIDTH)?);
-        let arguments: arrayvec::ArrayVec<Value, 22> =
-            ([parts.scores, parts.cuts, parts.ties].map(Value::from).into_iter())
-                .chain([v_means.into(), self.block_len.into(), integer(self.sizes.keys)])
-                .chain([band.start.into(), band.end.into()])
-                .chain([sinks, extra, dense].into_iter().flat_map(bounds))
-                .chain([self.returns_route.into(), parts.indices.into(), parts.counts.into()])
-                .chain([parts.tail_means, parts.tail_levels, parts.left_out, parts.coarse].map(Value::from))
-                .collect();
-        Ok(launch(StockKernel::ListBlocks, &arguments)?)
+        Ok(([v_means.into(), self.block_len.into(), integer(self.sizes.keys)].into_iter())
+            .chain([band.start.into(), band.end.into()])
+            .chain([sinks, extra, dense].into_iter().flat_map(bounds))
+            .chain([self.returns_route.into(), parts.indices.into(), parts.counts.into()])
+            .chain([parts.tail_means, parts.tail_levels, parts.left_out, parts.coarse].map(Value::from))
+            .collect())
     }
 }
 

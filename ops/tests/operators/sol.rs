@@ -4,9 +4,10 @@ use crate::reference::routed::{BLOCK, INT8_LIMIT, Routed};
 use crate::rig::{Rig, on_each_device};
 use crate::routed::{check, refused, run, smooth, unbacked};
 use warploom_ops::runtime::Element::{Bf16, Bool, F16, F32, I32};
+use warploom_ops::runtime::{Stream, Value};
 use warploom_ops::{
-    SolAttention, SolAttentionRows, TemporalPolicy, TemporalSolAttention, ThresholdType, attention, sol_attn,
-    sol_attn_rows, temporal_sol_attn,
+    SolAttention, SolAttentionRows, StockKernel, TemporalPolicy, TemporalSolAttention, ThresholdType, attention,
+    sol_attn, sol_attn_rows, temporal_sol_attn,
 };
 
 fn one_head(rig: &Rig, tokens: usize) -> SolAttention<'static> {
@@ -51,11 +52,42 @@ fn top_k_keeps_all_ties() {
 }
 
 #[test]
-fn top_k_of_more_blocks_than_registers_hold() {
+fn top_k_and_thresholds_of_long_rows() {
     on_each_device(|rig| {
         let call = one_head(rig, 790 * BLOCK + 5);
         let q = call.q.slice(1, 1000..1070).unwrap();
         check(rig, SolAttention { q, q_offset: 1000, topk_ratio: 0.03, sink_blocks: (780, 783), ..call });
+        let [k, v] = [call.k, call.v].map(|view| view.slice(1, 0..129 * BLOCK).unwrap());
+        check(rig, SolAttention { q, k, v, tau: 1.2, ..call });
+    });
+}
+
+#[test]
+fn long_rows_with_dead_tokens_and_a_coarse_branch() {
+    on_each_device(|rig| {
+        let call = SolAttention { tau: 9.0, ..one_head(rig, 128 * BLOCK + 5) };
+        let block_len = Some(rig.tensor(I32, &[129], |block| (1 + block % 3) as f64));
+        check(rig, SolAttention { block_len, coarse_gate: Some(call.v), ..call });
+    });
+}
+
+#[test]
+fn ranks_of_more_blocks_than_registers_hold() {
+    on_each_device(|rig| {
+        for part in [256, 768, 2048] {
+            // Each row has every whole number below its length once.
+            let blocks = 3 * part + 80;
+            let scores = rig.tensor(F32, &[1, 1, 2, blocks], |index| (index * 11 % blocks) as f64);
+            let [cuts, ties] = [F32, I32].map(|element| rig.output(element, &[1, 1, 2], Layout::Contiguous));
+            rig.device.upload(cuts.address(), &[0; 8], Stream::DEFAULT).unwrap();
+            let [rank, none, part] = [100, 0, part as i32].map(Value::from);
+            let arguments = [scores.into(), rank, none, none, false.into(), part, cuts.into(), ties.into()];
+            rig.operators.kernel(StockKernel::RankBlocks).unwrap().launch(&arguments, Stream::DEFAULT).unwrap();
+            rig.fetch(Stream::DEFAULT).unwrap();
+            assert_eq!(rig.line(&cuts, &[0, 0], 2), [(blocks - 100) as f64; 2]);
+            assert_eq!(rig.line(&ties, &[0, 0], 2), [1.0; 2]);
+            rig.retire(&[cuts, ties]).unwrap();
+        }
     });
 }
 

@@ -33,6 +33,14 @@ fn thresholds_caps_and_sinks() {
 }
 
 #[test]
+fn long_rows_keep_to_the_cap() {
+    on_each_device(|rig| {
+        let call = spike_of(smooth(rig, Bf16, [1, 128 * BLOCK + 5, 1, 64]));
+        check(rig, SpikeAttention { event_cap_pct: 0.015, ..call });
+    });
+}
+
+#[test]
 fn equal_keys_all_pass_even_where_the_last_block_is_short() {
     on_each_device(|rig| {
         let [q, k, v] = smooth(rig, F16, [1, 333, 1, 128]);
