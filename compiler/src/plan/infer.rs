@@ -87,7 +87,17 @@ impl<'a> Places<'a> {
     /// Returns whether any value got an anchor.
     fn spread_anchors(&mut self, reductions_anchor: bool) -> bool {
         let before = self.anchors.iter().flatten().count();
-        self.source.kernel.program.body.walk(&mut |inst| match &inst.kind {
+        self.source.kernel.program.body.insts.iter().for_each(|inst| self.spread_through(inst, reductions_anchor));
+        self.anchors.iter().flatten().count() > before
+    }
+
+    /// A branch or a loop hands on the anchors that arise in it, before a later reduction settles for the default.
+    fn spread_through(&mut self, inst: &Inst, reductions_anchor: bool) {
+        let spread_inside = |places: &mut Self| {
+            let insts = inst.blocks().iter().flat_map(|block| &block.insts);
+            insts.for_each(|inner| places.spread_through(inner, reductions_anchor));
+        };
+        match &inst.kind {
             Kind::Op(op) => {
                 if reductions_anchor && matches!(op, Op::Reduce { .. } | Op::PrefixSum { .. }) {
                     if let Some(layout) = self.block_layout(op, inst.args[0]) {
@@ -100,17 +110,22 @@ impl<'a> Places<'a> {
                 }
             }
             Kind::For(body) => {
-                for (slot, &result) in inst.results.iter().enumerate() {
-                    self.unify(&[result, body.params[slot + 1]], &[body.yields[slot], inst.args[slot + 2]]);
-                }
+                let unify_slots = |places: &mut Self| {
+                    for (slot, &result) in inst.results.iter().enumerate() {
+                        places.unify(&[result, body.params[slot + 1]], &[body.yields[slot], inst.args[slot + 2]]);
+                    }
+                };
+                unify_slots(self);
+                spread_inside(self);
+                unify_slots(self);
             }
             Kind::If(arms) => {
+                spread_inside(self);
                 for (slot, &result) in inst.results.iter().enumerate() {
                     self.unify(&[result], &[arms[0].yields[slot], arms[1].yields[slot]]);
                 }
             }
-        });
-        self.anchors.iter().flatten().count() > before
+        }
     }
 
     /// The layout for a reduction of short blocks, if there are enough for every thread.
