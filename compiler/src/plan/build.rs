@@ -1,14 +1,17 @@
 //! Writes the plan's first form: each Tile IR operation in the layouts that inference chose, with the moves between.
 
+mod revisits;
+
 use super::infer::Places;
-use super::stores::{count_accesses, staging_layout};
+use super::stores::staging_layout;
 use super::{Block, Builder, Op, Place, Program, Source, Type};
 use crate::layout::{Conversion, LANE_BITS, LANES, Layout, Step};
-use crate::tile::{is_input, tensor_of};
+use crate::tile::tensor_of;
+use revisits::Revisit;
 use warploom_dsl::ir;
 use warploom_dsl::ssa::{Kind, Value};
 use warploom_targets::CopyEngine;
-use warploom_types::{Element, ParamId};
+use warploom_types::Element;
 
 /// Past this many parts for each thread, the threads share out the last step of a reduction.
 const MOST_GATHERED_ELEMENTS: u32 = 32;
@@ -16,12 +19,8 @@ const MOST_GATHERED_ELEMENTS: u32 = 32;
 pub fn program(source: &Source, places: &Places, streaming: bool) -> Program {
     let stages_stores = streaming && source.target.copy_engine == CopyEngine::Tensor;
     let placed = vec![Vec::new(); source.kernel.program.types.len()];
-    let kernel = &source.kernel;
-    let revisited = (0..kernel.signature.params.len() as u32)
-        .map(ParamId)
-        .filter(|&tensor| !is_input(&kernel.signature, tensor) && count_accesses(&kernel.program.body, tensor) > 1)
-        .collect();
-    let mut writer = Writer { source, places, stages_stores, revisited, builder: Builder::new(Vec::new()), placed };
+    let revisits = revisits::find(source, places);
+    let mut writer = Writer { source, places, stages_stores, revisits, builder: Builder::new(Vec::new()), placed };
     writer.insts(&source.kernel.program.body);
     let mut program = writer.builder.finish();
     program.prune();
@@ -32,8 +31,8 @@ struct Writer<'a> {
     source: &'a Source<'a>,
     places: &'a Places<'a>,
     stages_stores: bool,
-    /// The written tensors that an instance may access more than once.
-    revisited: Vec<ParamId>,
+    /// For each parameter.
+    revisits: Vec<Revisit>,
     builder: Builder,
     /// For each Tile IR value, its copies in the plan.
     placed: Vec<Vec<Value>>,
@@ -115,15 +114,17 @@ impl Writer<'_> {
 
     fn operation(&mut self, op: &ir::Op, inst: &ir::Inst) {
         // Program order holds within an instance, and other threads may have made the access before.
-        let revisits = tensor_of(op).is_some_and(|tensor| self.revisited.contains(&tensor));
-        if revisits {
+        let revisit = tensor_of(op).map_or(Revisit::Never, |tensor| self.revisits[tensor.0 as usize]);
+        if revisit == Revisit::ByAnyThread {
             self.builder.effect(Op::Barrier, &[]);
         }
         let Some(&result) = inst.results.first() else {
             let layout = self.places.effect_layout(inst);
             let args = self.operands(op, inst, &layout).0;
             match op {
-                ir::Op::Store(window) if self.stages_stores && !revisits && self.can_stage(window, &args) => {
+                ir::Op::Store(window)
+                    if self.stages_stores && revisit == Revisit::Never && self.can_stage(window, &args) =>
+                {
                     self.builder.effect(Op::StagedStore(window.clone()), &args);
                 }
                 _ => self.builder.effect(Op::Tile(op.clone()), &args),

@@ -3,23 +3,10 @@
 use super::loads::MOST_MAP_AXES;
 use super::{Type, stored_bytes};
 use crate::layout::{LANE_BITS, Layout, SharedLayout};
-use crate::tile::tensor_of;
-use warploom_dsl::ir::{Block, Index, Window};
-use warploom_dsl::ssa::Kind;
-use warploom_types::ParamId;
+use warploom_dsl::ir::{Index, Window};
 
 /// What a warp that owns columns stages at once.
 const PIECE_BYTES: u32 = 2048;
-
-/// The accesses to `tensor` on the longest path through `block`, where a loop counts twice.
-pub fn count_accesses(block: &Block, tensor: ParamId) -> u32 {
-    let count = |kind: &Kind<_>| match kind {
-        Kind::Op(op) => u32::from(tensor_of(op) == Some(tensor)),
-        Kind::For(body) => count_accesses(body, tensor).saturating_mul(2),
-        Kind::If(arms) => count_accesses(&arms[0], tensor).max(count_accesses(&arms[1], tensor)),
-    };
-    block.insts.iter().map(|inst| count(&inst.kind)).fold(0, u32::saturating_add)
-}
 
 /// The piece that a warp stages at once, as it lies in its lanes and in shared memory, if warps own whole rows or
 /// whole columns. No warp then waits for another.

@@ -1,6 +1,6 @@
 //! Everything but dots.
 
-use crate::harness::{Case, small_integers};
+use crate::harness::{Case, ptx, small_integers};
 use warploom_types::{Element, HostTensor, Literal};
 
 fn tiles<'a>(kernel: &'a str, settings: &'a str) -> Case<'a> {
@@ -83,6 +83,14 @@ fn indices_may_point_anywhere() {
 #[test]
 fn program_order_holds_within_an_instance() {
     tiles("in_place", "N=3").check();
+}
+
+#[test]
+fn threads_wait_for_each_other_only_where_elements_change_hands() {
+    for (stride, waits) in [("stride=8", true), ("stride=64", false)] {
+        let bundle = tiles("overlapping", &format!("M=70 N=180 {stride}")).check();
+        assert_eq!(ptx(&bundle, "sm90").contains("bar.sync"), waits, "{stride}");
+    }
 }
 
 #[test]
