@@ -4,6 +4,7 @@ use super::{Held, Tile};
 use crate::machine::Register::{self, F32, I32, I64};
 use crate::machine::{Binary, Compare, Emitter, Op};
 use crate::plan::Type;
+use itertools::Itertools;
 use warploom_dsl::ssa::Value;
 use warploom_targets::{Feature, Target};
 use warploom_types::Element;
@@ -91,6 +92,11 @@ pub fn cast(m: &Emitter, target: &Target, tile: Tile, to: Element) -> Held {
         _ => tile.elements(m).into_iter().map(|bits| widen(m, from, bits)).collect(),
     };
     let wide = wide[..count].iter().copied();
+    if from.is_integer() && from.bits() <= 32 && matches!(to, Element::I4 | Element::U4) && count.is_multiple_of(8) {
+        // A funnel shift takes the low bits of each, and needs no mask.
+        let shift_in = |word, value| m.or(m.shr(word, 4), m.shl(value, 28));
+        return wide.chunks(8).into_iter().map(|eight| eight.fold(m.int(0), shift_in)).collect();
+    }
     if !to.is_float() {
         return hold(m, to, wide.map(|value| to_integer(m, from, to, value)).collect());
     }
