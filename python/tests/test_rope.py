@@ -61,6 +61,7 @@ def test_every_form(device, name):
     ("shape", "leading", "dtypes"),
     [
         ((1, 17, 9, 128), (1, 17, 1), (torch.bfloat16, torch.bfloat16, torch.float32)),
+        ((1, 4096, 9, 2), (1, 4096, 1), (torch.float16, torch.float32, torch.float32)),
         ((2, 3, 2, 6), (2, 3, 2), (torch.float16, torch.float16, torch.float16)),
         ((1, 2, 3, 300), (1, 1, 3), (torch.float32, torch.float32, torch.bfloat16)),
         ((3, 2, 2, 64), (1, 1, 1), (torch.float16, torch.float64, torch.float64)),
