@@ -40,6 +40,7 @@ stock_kernels! {
     WidenScaled = "widen_scaled",
     ScaledProduct = "scaled_product",
     NativeScaledProduct = "native_scaled_product",
+    WidenAwq = "widen_awq",
     AwqProduct = "awq_product",
     Int8Product = "int8_product",
     QuantizeSvdquant = "quantize_svdquant",

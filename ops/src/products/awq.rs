@@ -1,14 +1,18 @@
 //! 16-bit activations times AWQ's 4-bit weights.
 
-use super::queue::{Queue, count_splits, for_each_matrix, with_floats};
+use super::queue::{Arguments, Queue, count_splits, for_each_matrix, with_floats};
 use super::{FLOATS, Product, check_per_column, check_shape, retyped, rows_of};
 use crate::check::{self, Input, ensure, inputs};
-use crate::{Error, Output, Outputs, StockKernel};
+use crate::{Error, Linear, Output, Outputs, StockKernel, linear};
 use warploom_runtime::Element::{Bf16, F16, F32, I8, U8};
 use warploom_runtime::TensorView;
 
 /// The kernel takes multiples of this as groups, and 32, 64 and 128.
 const LONGEST_STEP: usize = 256;
+/// From this many rows of `x` on, decoding the weights once beats doing so for every tile.
+const ROWS_TO_WIDEN_WEIGHTS: usize = 768;
+/// With more weights than this the tiles fill every wave, and gain nothing from the finer ones of `linear`.
+const MOST_WIDENED_WEIGHTS: usize = 1 << 24;
 
 /// `y = x · weightsᵀ + bias` for any number of rows, where a weight is `(code - 8) · scale + zero`.
 ///
@@ -79,6 +83,14 @@ impl Product for GemvAwqW4a16<'_> {
         let converted = (self.x.element() != y.element()).then(|| queue.take(y.element(), &[m, k])).transpose()?;
         let (codes, group) = (retyped(self.qweight, U8)?, self.group(k).map(|group| group as i64));
         let (scales, zeros) = (queue.padded(self.wscales)?, queue.padded(self.wzeros)?);
+        let weights = [codes.into(), scales.into(), zeros.into(), group.into()];
+        let widens = m >= ROWS_TO_WIDEN_WEIGHTS
+            && n.saturating_mul(k) <= MOST_WIDENED_WEIGHTS
+            && self.bias.is_none_or(|bias| bias.element() == y.element());
+        let widened = widens.then(|| queue.take(y.element(), &[n, k])).transpose()?;
+        if let Some(widened) = widened {
+            queue.launch(StockKernel::WidenAwq, &[&weights[..], &[widened.into()]].concat())?;
+        }
         for_each_matrix(y, &[Some(&self.x)], |part| {
             let mut x = part(&self.x)?;
             if let Some(room) = converted {
@@ -86,7 +98,10 @@ impl Product for GemvAwqW4a16<'_> {
                 queue.copy(x, rounded)?;
                 x = rounded;
             }
-            let operands = [x.into(), codes.into(), scales.into(), zeros.into(), group.into()];
+            if let Some(widened) = widened {
+                return queue.run(&Linear { bias: self.bias, ..linear(x, widened) }, &[part(y)?]);
+            }
+            let operands: Arguments = [x.into()].into_iter().chain(weights).collect();
             queue.product(StockKernel::AwqProduct, with_floats(&operands, &[self.bias]), sums, part(y)?)
         })
     }
