@@ -14,11 +14,17 @@ const MOST_ROW_BYTES: u32 = 256;
 pub fn split(kernel: &Kernel) -> Program {
     let (program, facts) = (&kernel.program, Facts::of(kernel));
     let definitions = program.definitions();
+    // A thread holds few columns of a transposed accumulator, and no cut falls between their repeats.
+    let mut transposed = Vec::new();
+    program.body.walk(&mut |inst| {
+        if matches!(inst.op(), Some(Op::Permute(_))) && facts.data(&inst.args).on_dots {
+            transposed.push(&program.type_of(inst.results[0]).shape);
+        }
+    });
     super::rewrite(program, &mut |builder, inst| {
         let (Some(op @ Op::Binary(_)), &[sums, loaded]) = (inst.op(), &inst.args[..]) else { return false };
-        let Some(chain) = load_chain(kernel, &definitions, loaded).filter(|_| facts.data(&[sums]).on_dots) else {
-            return false;
-        };
+        let can_cut = facts.data(&[sums]).on_dots && !transposed.contains(&&program.type_of(sums).shape);
+        let Some(chain) = load_chain(kernel, &definitions, loaded).filter(|_| can_cut) else { return false };
         let (load, shape) = (program.type_of(chain[0].results[0]), &program.type_of(sums).shape);
         // A single row is shared by the two rows that a thread holds.
         let most_columns =
