@@ -54,6 +54,30 @@ def test_no_rows(device, operator):
     assert len(last(getattr(warploom, operator)(**arguments(operator, device, m=0)))) == 0
 
 
+@pytest.mark.parametrize("group", [32, 64, 192])
+def test_awq_decodes_its_weights_first_for_many_rows(device, group):
+    x, packed, bias = gaussian(device, 768, 192), codes(device, 8, 96), gaussian(device, 8)
+    scales, zeros = gaussian(device, 2, 192 // group, 8)
+    nibbles = torch.stack([packed & 15, packed >> 4 & 15], -1).view(8, -1, group)
+    weights = ((nibbles - 8) * scales.T[..., None].double() + zeros.T[..., None]).flatten(1)
+    y = warploom.gemv_awq_w4a16(x, packed, scales, zeros, bias, group)
+    assert_near(y, x.double() @ weights.to(x.dtype).double().T + bias, 2 * UNIT[x.dtype])
+
+
+def test_svdquant_divides_exactly_beside_ties(device):
+    """Each group has its largest quotient, and then quotients that are odd multiples of a fourteenth of it."""
+    smooth = gaussian(device, 192).abs() + 0.5
+    multiples = torch.cat([torch.tensor([14]), torch.arange(63) % 14 * 2 - 13]).to(device)
+    smooth[:64], smooth[64:128], smooth[191] = 3, smooth[64], torch.inf
+    x = (multiples.repeat(3) * torch.arange(1, 71, device=device)[:, None]).bfloat16()
+    packed, scales, _ = warploom.quantize_svdquant_w4a4(x, smooth, gaussian(device, 192, 1), 1)
+    quotients = (x.cpu().float() / smooth.cpu().float()).unflatten(1, (3, 64))
+    steps = quotients.abs().amax(2, keepdim=True) / 7
+    nibbles = (quotients / steps).round().flatten(1).to(torch.int8)
+    assert_same(packed, nibbles[:, ::2] & 15 | nibbles[:, 1::2] << 4)
+    assert_same(scales, steps[..., 0].T.bfloat16().contiguous())
+
+
 def test_no_columns_leave_the_bias(device):
     bias, groups = gaussian(device, 16), gaussian(device, 0, 16)
     y = warploom.gemv_awq_w4a16(gaussian(device, 3, 0), codes(device, 16, 0), groups, groups, bias)

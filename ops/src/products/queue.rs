@@ -10,6 +10,7 @@ use warploom_runtime::{TensorView, Value};
 
 /// As in `sum_parts`.
 const MOST_SPLITS: usize = 8;
+const SUMMED_COLUMNS: usize = 128;
 /// A shorter split does not pay for its share of the sum.
 const LEAST_SPLIT_COLUMNS: usize = 512;
 /// The instances that keep a large GPU busy. A constant, so that the order of a sum is the same on every device.
@@ -118,7 +119,13 @@ impl<'q> Queue<'q> {
         arguments.push((written.shape()[0] as i64).into());
         arguments.extend(by_type(Some(written), types));
         self.launch(kernel, &arguments)?;
-        parts.map_or(Ok(()), |parts| self.sum(parts, y))
+        let Some(parts) = parts else { return Ok(()) };
+        // Shorter rows would leave most of each tile empty.
+        let (splits, rows) = (parts.shape()[0], y.shape().iter().product::<usize>() / SUMMED_COLUMNS);
+        match (parts.reshape(&[splits, rows, SUMMED_COLUMNS]), y.reshape(&[rows, SUMMED_COLUMNS])) {
+            (Ok(parts), Ok(y)) => self.sum(parts, y),
+            _ => self.sum(parts, y),
+        }
     }
 
     fn sum(&mut self, parts: TensorView, y: TensorView) -> Result<(), Error> {

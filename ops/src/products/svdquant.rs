@@ -73,7 +73,7 @@ impl Product for QuantizeSvdquantW4a4<'_> {
     fn queue(&self, results: &[TensorView], queue: &mut Queue) -> Result<(), Error> {
         let (codes, scales, lora) = (retyped(results[0], U8)?, results[1], results[2]);
         // Its blocks are small, so it wants several times the instances that a product does.
-        let splits = count_splits([lora.shape()[0] / 8, lora.shape()[1], self.x.shape()[1]]);
+        let splits = count_splits([lora.shape()[0] / 6, lora.shape()[1], self.x.shape()[1]]);
         let types = [lora.element(), F32];
         let sums = queue.sums(&lora, splits, types)?;
         let (smooth, down) = (self.smooth.reshape(&[1, self.x.shape()[1]])?, queue.padded(self.lora_down)?);
