@@ -124,6 +124,17 @@ def test_nvfp4_divides_exactly_beside_every_tie(device, g):
     assert_same(warploom.quantize_nvfp4(x.to(device), g.to(device))[0], nvfp4(x, g)[0])
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("g", [1.0, 1 - 2**-24, 1 - 2**-23, 1 + 2**-23, 0.75 - 2**-24, 0.875 + 2**-24])
+def test_nvfp4_divides_16_bit_numbers_exactly(device, dtype, g):
+    """These steps put each quotient on a tie, or as near to one as it can be."""
+    g, midpoints = torch.tensor(g), (E2M1[1:] + E2M1[:-1]).float() / 2
+    steps = g * torch.arange(8, 127, dtype=torch.uint8).view(E4M3).float()[:, None]
+    ties = torch.cat([6 * steps, midpoints * steps], 1).to(dtype)
+    x = torch.cat([ties, -ties], 1)
+    assert_same(warploom.quantize_nvfp4(x.to(device), g.to(device))[0], nvfp4(x, g)[0])
+
+
 @pytest.mark.parametrize("g", [2e-18, 0.0123, 9e17, 1e25])
 def test_nvfp4_scales_beside_every_tie_and_in_every_binade(device, g):
     g, scales = torch.tensor(g), torch.arange(127, dtype=torch.uint8).view(E4M3).float()
@@ -185,7 +196,7 @@ def test_tiling(device, shape):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("shape", [(18, 136), (6, 1096), (2, 8264)])
+@pytest.mark.parametrize("shape", [(34, 136), (10, 520), (6, 1096), (6, 2056), (2, 8264)])
 def test_int8(device, dtype, shape):
     x = wide_ranging(device, *shape, dtype).unflatten(0, (2, -1))
     x[0, 0] *= 1e-7
@@ -267,6 +278,15 @@ def test_layer_norm_is_accurate_far_from_zero(device, width):
     # float32 holds the mean to 2⁻¹⁴.
     assert_near(got[0], torch.nn.functional.layer_norm(x[0].double(), (width,)), 2**-12)
     assert not got[1].any()
+
+
+@pytest.mark.parametrize("width", [100, 520, 2056])
+def test_layer_norm_of_a_row_does_not_depend_on_its_neighbours(device, width):
+    x, zero = gaussian(device, 3, width, dtype=torch.float32), torch.zeros((), device=device)
+    alone = warploom.adaln(x, zero, zero)
+    assert_near(alone, torch.nn.functional.layer_norm(x.double(), (width,), eps=1e-6), 2**-18)
+    x[1] += 1000
+    assert_same(warploom.adaln(x, zero, zero)[::2], alone[::2])
 
 
 def test_mistakes_are_named(device):
