@@ -50,6 +50,7 @@ ROWS: dict[str, Callable[[Setting], Iterator[Case]]] = {
     "product-block-scaled": products.block_scaled,
     "product-int8-large": products.int8,
     "product-int8-odd": products.int8_other_shapes,
+    "product-int8-rotated": products.int8_rotated,
     "older-attention": older.dense,
     "older-int8": older.int8,
     "bandwidth-large": bandwidth.large,

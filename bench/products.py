@@ -138,3 +138,23 @@ def int8(setting: Setting) -> Iterator[Case]:
 def int8_other_shapes(setting: Setting) -> Iterator[Case]:
     """INT8 linear layer on small and odd shapes"""
     return (int8_case(setting, *shape) for shape in [(1, 3072, 12288), (512, 3072, 3072), (1001, 5000, 3136)])
+
+
+def int8_rotated(setting: Setting) -> Iterator[Case]:
+    """INT8 linear layer with an activation and a Hadamard rotation"""
+    quarter = (1 - 2 * torch.eye(4, device=setting.device).flip(0)) / 2
+    rotation = torch.kron(torch.kron(quarter, quarter), torch.kron(quarter, quarter))
+    activations: list[tuple[str, int, Callable[[Tensor], Tensor]]] = [
+        ("rms_norm", 3072, lambda x: F.rms_norm(x, x.shape[1:], eps=0)),
+        ("gelu_tanh", 12288, partial(F.gelu, approximate="tanh")),
+        ("swiglu", 8192, lambda x: F.silu(x.chunk(2, 1)[0]) * x.chunk(2, 1)[1]),
+    ]
+    for name, inputs, activation in activations:
+        (m, n, _), k = sizes(setting, 4608, 3072), setting.size(inputs, len(rotation))
+        x, weight = setting.gaussian(m, 2 * k if name == "swiglu" else k), random_bytes(setting, n, k)
+        one, gain = torch.ones((), device=setting.device), x.new_ones(k) if name == "rms_norm" else None
+        operands = x, weight, one, None, torch.bfloat16, True, len(rotation), name, gain
+        rotated = (activation(x.float()).unflatten(1, (-1, len(rotation))) @ rotation).flatten(1)
+        peers: dict[str, Callable[[], Tensor]] = {"Comfy Kitchen": partial(kitchen, "int8_linear", *operands)}
+        case = product_case(setting, rotated, weight, partial(warploom.int8_linear, *operands), peers)
+        yield replace(case, workload=f"`{name}`, {case.workload}", error_limit=INT8_ERROR_LIMIT)
