@@ -56,7 +56,7 @@ def test_no_rows(device, operator):
 
 @pytest.mark.parametrize("group", [32, 64, 192])
 def test_awq_decodes_its_weights_first_for_many_rows(device, group):
-    x, packed, bias = gaussian(device, 768, 192), codes(device, 8, 96), gaussian(device, 8)
+    x, packed, bias = gaussian(device, 4096, 192), codes(device, 8, 96), gaussian(device, 8)
     scales, zeros = gaussian(device, 2, 192 // group, 8)
     nibbles = torch.stack([packed & 15, packed >> 4 & 15], -1).view(8, -1, group)
     weights = ((nibbles - 8) * scales.T[..., None].double() + zeros.T[..., None]).flatten(1)

@@ -10,7 +10,7 @@ use warploom_runtime::TensorView;
 /// The kernel takes multiples of this as groups, and 32, 64 and 128.
 const LONGEST_STEP: usize = 256;
 /// From this many rows of `x` on, decoding the weights once beats doing so for every tile.
-const ROWS_TO_WIDEN_WEIGHTS: usize = 768;
+const ROWS_TO_WIDEN_WEIGHTS: usize = 4096;
 /// With more weights than this the tiles fill every wave, and gain nothing from the finer ones of `linear`.
 const MOST_WIDENED_WEIGHTS: usize = 1 << 24;
 
