@@ -3,6 +3,7 @@
 
 use super::{Block, Inst, Op, Product, Program};
 use std::ops::Range;
+use warploom_dsl::ir;
 use warploom_dsl::ssa::Kind;
 
 pub fn apply(mut program: Program, products: &[Product]) -> Program {
@@ -48,5 +49,15 @@ fn runs_of_starts(insts: &[Inst], products: &[Product]) -> Vec<Range<usize>> {
 fn lead_up_to_vote(insts: &[Inst], runs: &[Range<usize>]) -> Option<Range<usize>> {
     let [first, second, ..] = runs else { return None };
     let vote = (first.end..second.start).find(|&at| insts[at].op() == Some(&Op::Vote))?;
-    Some(first.end + 1..vote + 2)
+    // A turn over a load or a loop would hold up the others.
+    let slow = (first.end..vote).rfind(|&at| insts[at].op().is_none() && is_slow(&insts[at]));
+    Some(slow.unwrap_or(first.end) + 1..vote + 2)
+}
+
+fn is_slow(branch: &Inst) -> bool {
+    let mut found = false;
+    branch.walk(&mut |inst| {
+        found |= matches!(&inst.kind, Kind::For(_) | Kind::Op(Op::Tile(ir::Op::Load(_) | ir::Op::Gather(_))))
+    });
+    found
 }

@@ -2,7 +2,7 @@
 
 use super::{Cluster, Schedule};
 use crate::layout::{Conversion, LANES, WARPS_PER_GROUP};
-use crate::plan::{Block, Draft, Inst, Memory, Op, Product, Source, phases};
+use crate::plan::{Block, Draft, Inst, Memory, Op, Product, Source, phases, staging_layout};
 use crate::tile::{Unit, shape_of};
 use rustc_hash::FxHashSet;
 use warploom_dsl::ir::{self, Index, UnaryOp};
@@ -19,6 +19,9 @@ const MEMORY_LATENCY: f64 = 1600.0;
 const MULTICAST_SHARE: f64 = 0.7;
 /// What one slot for each load is worth where a step has several phases.
 const STAGGERED_DEPTH: f64 = 1.7;
+const SECTOR_BYTES: u32 = 32;
+/// Of a store that goes out a sector of each row at a time, against one of whole lines.
+const NARROW_STORE_COST: f64 = 4.0;
 const STORE_LATENCY: f64 = 600.0;
 const SYNCHRONIZATION_LATENCY: f64 = 100.0;
 const BLOCK_START_CYCLES: f64 = 2500.0;
@@ -236,7 +239,11 @@ impl Meter<'_> {
                 let awaited = !inst.results.is_empty() && per_thread > 1.0;
                 load.latency += if awaited { share * MEMORY_LATENCY / 2.0 } else { 0.0 };
             }
-            Op::StagedStore(_) => load.l2 += bytes() / l2_rate,
+            Op::StagedStore(window) => {
+                let staged = inst.args.last().and_then(|&tile| staging_layout(window, program.type_of(tile)));
+                let is_narrow = staged.is_some_and(|(_, shared)| shared.panel_bytes <= SECTOR_BYTES);
+                load.l2 += bytes() / l2_rate * if is_narrow { NARROW_STORE_COST } else { 1.0 };
+            }
             Op::Read | Op::Write | Op::Exchange(_) | Op::Convert(Conversion::Shared) => {
                 (load.shared, load.arithmetic) =
                     (load.shared + bytes() / SHARED_BYTES_PER_CYCLE, load.arithmetic + issue / 2.0);
