@@ -3,6 +3,7 @@ use crate::memory::{Layout, View};
 use crate::reference::routed::{BLOCK, INT8_LIMIT, Routed};
 use crate::rig::{Rig, on_each_device};
 use crate::routed::{check, refused, run, smooth, unbacked};
+use warploom_ops::runtime::Device;
 use warploom_ops::runtime::Element::{Bf16, Bool, F16, F32, I32};
 use warploom_ops::runtime::{Stream, Value};
 use warploom_ops::{
