@@ -60,8 +60,10 @@ def test_they_compile_whole(device, name, options):
     def call(x):
         return getattr(warploom, name)(x, x, x, return_route=True, **options)
 
-    x = gaussian(device, 1, 3, 2, 128)
-    torch.testing.assert_close(torch.compile(call, backend="aot_eager", fullgraph=True)(x), call(x), rtol=0, atol=0)
+    compiled = torch.compile(call, backend="aot_eager", fullgraph=True, dynamic=True)
+    for tokens in (77, 130):
+        x = gaussian(device, 1, tokens, 1, 128)
+        torch.testing.assert_close(compiled(x), call(x), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("options", [{"sink_blocks": [1]}, {"q_offset": -1}, {"topk_ratio": 2}, {"key_order_from": 0}])

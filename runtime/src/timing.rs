@@ -40,8 +40,10 @@ impl Timer {
         device.synchronize(*stream)?;
 
         let start = device.record_event(*stream)?;
-        (0..ESTIMATE_RUNS).try_for_each(|_| self.flush().and_then(|()| work(*stream)))?;
-        let estimate = device.elapsed(start, device.record_event(*stream)?)? / ESTIMATE_RUNS;
+        let queued = (0..ESTIMATE_RUNS).try_for_each(|_| self.flush().and_then(|()| work(*stream)));
+        // Reading events frees them, so it happens after a failure too.
+        let elapsed = device.record_event(*stream).and_then(|end| device.elapsed(start, end));
+        let estimate = queued.and(elapsed.map_err(Error::from))? / ESTIMATE_RUNS;
         let runs_in = |time: Duration| (time.div_duration_f64(estimate) as u32).clamp(1, MAX_RUNS);
 
         (0..runs_in(self.warm_up)).try_for_each(|_| work(*stream))?;
@@ -60,14 +62,17 @@ impl Timer {
         let Self { device, stream, .. } = self;
         // Everything is queued before anything is read, so the host's launch cost hides behind the flushes.
         let mut intervals = Vec::new();
-        for run in 0..runs {
+        let queued = (0..runs).try_for_each(|run| {
             self.flush()?;
             let start = device.record_event(*stream)?;
-            work(run, *stream)?;
+            let outcome = work(run, *stream);
             intervals.push((start, device.record_event(*stream)?));
-        }
-        device.synchronize(*stream)?;
-        intervals.into_iter().map(|(start, end)| Ok(device.elapsed(start, end)?)).collect()
+            outcome
+        });
+        let finished = queued.and(device.synchronize(*stream).map_err(Error::from));
+        let times: Vec<_> = intervals.into_iter().map(|(start, end)| device.elapsed(start, end)).collect();
+        finished?;
+        Ok(times.into_iter().collect::<Result<_, _>>()?)
     }
 
     fn flush(&self) -> Result<(), Error> {

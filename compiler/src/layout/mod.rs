@@ -115,9 +115,10 @@ impl Layout {
         self.along(axis).map(|(stride, radix)| stride * radix).max().unwrap_or(1)
     }
 
-    /// Whether each line along `axis` lies in one warp.
+    /// Whether each line along `axis` lies in one warp, whose lanes step along it by powers of two.
     pub fn within_warps(&self, axis: usize) -> bool {
         self.digits[LANE_BITS..].iter().all(|digit| digit.step.is_none_or(|step| step.axis != axis))
+            && self.along(axis).all(|(stride, _)| stride.is_power_of_two())
     }
 
     /// Whether the last repeat reaches past the end of `axis`. Registers that lie there hold nothing.

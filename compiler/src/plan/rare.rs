@@ -76,7 +76,10 @@ impl Brancher<'_> {
     }
 
     fn hint_of(&self, inst: &Inst) -> Option<Value> {
-        let mut condition = *inst.args.first().filter(|_| inst.op() == Some(&Op::Tile(ir::Op::Select)))?;
+        // A scalar may be wanted by the producer, whose one thread cannot vote.
+        let selects_tile =
+            inst.op() == Some(&Op::Tile(ir::Op::Select)) && !self.builder.type_of(inst.results[0]).is_scalar();
+        let mut condition = *inst.args.first().filter(|_| selects_tile)?;
         loop {
             let source = self.definitions[condition.index()]?;
             match source.op()? {

@@ -2,6 +2,7 @@
 //! the same unit.
 
 use super::{Block, Inst, Op, Product, Program};
+use crate::layout::Conversion;
 use std::ops::Range;
 use warploom_dsl::ir;
 use warploom_dsl::ssa::Kind;
@@ -49,15 +50,19 @@ fn runs_of_starts(insts: &[Inst], products: &[Product]) -> Vec<Range<usize>> {
 fn lead_up_to_vote(insts: &[Inst], runs: &[Range<usize>]) -> Option<Range<usize>> {
     let [first, second, ..] = runs else { return None };
     let vote = (first.end..second.start).find(|&at| insts[at].op() == Some(&Op::Vote))?;
-    // A turn over a load or a loop would hold up the others.
-    let slow = (first.end..vote).rfind(|&at| insts[at].op().is_none() && is_slow(&insts[at]));
-    Some(slow.unwrap_or(first.end) + 1..vote + 2)
+    let last_unfit = (first.end..vote).rfind(|&at| holds_others_up(&insts[at]));
+    Some(last_unfit.unwrap_or(first.end) + 1..vote + 2)
 }
 
-fn is_slow(branch: &Inst) -> bool {
+/// A branch that loads or loops takes long, and a barrier would wait for warpgroups that wait for their turn.
+fn holds_others_up(inst: &Inst) -> bool {
     let mut found = false;
-    branch.walk(&mut |inst| {
-        found |= matches!(&inst.kind, Kind::For(_) | Kind::Op(Op::Tile(ir::Op::Load(_) | ir::Op::Gather(_))))
+    inst.walk(&mut |inner| {
+        found |= match inner.op() {
+            Some(Op::Barrier | Op::Convert(Conversion::Shared) | Op::Exchange(_) | Op::Write) => true,
+            Some(Op::Tile(ir::Op::Load(_) | ir::Op::Gather(_))) => inst.op().is_none(),
+            _ => matches!(inner.kind, Kind::For(_)),
+        }
     });
     found
 }

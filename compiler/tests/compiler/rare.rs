@@ -20,3 +20,19 @@ fn selects_give_the_same_whichever_warps_take_the_branch() {
         }
     }
 }
+
+#[test]
+fn neither_the_producer_nor_a_turn_waits_for_a_vote() {
+    let variants = Some("(schedule: (warps: 8, streaming: true, overlap: false, turns: true))");
+    for (kernel, settings) in [("scalar", "M=128 N=64 K=256 again=2"), ("barrier_before", "S=256")] {
+        Case {
+            source: include_str!("kernels/rare.tile"),
+            kernel,
+            settings,
+            targets: "sm90",
+            variants,
+            ..Case::default()
+        }
+        .check();
+    }
+}

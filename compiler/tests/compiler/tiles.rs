@@ -22,7 +22,7 @@ fn bit_patterns(name: &str, element: Element, shape: &[usize]) -> HostTensor {
 #[test]
 fn any_width_is_computed() {
     tiles("widths", "R=7 C=1300").check();
-    tiles("widths", "R=7 C=1024").check();
+    Case { variants: Some("(schedule: (warps: 4))"), ..tiles("widths", "R=7 C=1024") }.check();
 }
 
 #[test]
@@ -59,6 +59,7 @@ fn integer_arithmetic_is_defined_everywhere() {
 #[test]
 fn reductions_and_prefix_sums_run_along_every_axis() {
     tiles("folds", "").check();
+    tiles("sums_by_threes", "").check();
 }
 
 #[test]

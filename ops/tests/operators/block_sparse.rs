@@ -107,7 +107,8 @@ fn grouped_heads_and_lists_that_broadcast() {
 #[test]
 fn head_sizes_and_scales() {
     on_each_device(|rig| {
-        for (size, scale) in [(40, None), (37, Some(-0.2)), (128, Some(0.0)), (160, None), (256, Some(0.1))] {
+        let plain = [40, 72, 80, 96, 160].map(|size| (size, None));
+        for (size, scale) in plain.into_iter().chain([(37, Some(-0.2)), (128, Some(0.0)), (256, Some(0.1))]) {
             rig.check(&BlockSparseAttention { scale, ..sparse(rig, one_head(rig, F16, 30, 77, size), (64, 64), &[2]) });
         }
     });

@@ -65,6 +65,9 @@ fn every_precision_with_grouped_heads_and_each_padded_size() {
                 check(rig, grouped(rig, element, [1, 2, 20, size], 1, 150), precision);
             }
         }
+        for size in [72, 80] {
+            check(rig, one_head(rig, F16, 130, 77, size), Int8);
+        }
         check(rig, grouped(rig, F16, [2, 4, 9, 64], 2, 40), Precision::Nvfp4);
     });
 }

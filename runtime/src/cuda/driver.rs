@@ -33,7 +33,7 @@ fn advice(status: sys::CUresult) -> &'static str {
             "; the toolkit's stub was loaded in place of the driver: take it off the library path"
         }
         CUDA_ERROR_JIT_COMPILER_NOT_FOUND | CUDA_ERROR_JIT_COMPILATION_DISABLED => {
-            "; the driver needs its PTX compiler, libnvidia-ptxjitcompiler, and CUDA_DISABLE_PTX_JIT unset"
+            "; the driver needs its PTX compiler, libnvidia-ptxjitcompiler, and CUDA_DISABLE_PTX_JIT and CUDA_DISABLE_JIT unset"
         }
         CUDA_ERROR_ILLEGAL_ADDRESS
         | CUDA_ERROR_LAUNCH_TIMEOUT

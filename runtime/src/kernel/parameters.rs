@@ -102,7 +102,8 @@ fn tensor_map(
     let mut reversed_tile = [0; MAX_TENSOR_MAP_RANK];
     for (axis, (size, stride)) in view.axes().rev().enumerate() {
         sizes[axis] = size as u64;
-        // Any legal stride serves an axis of size 1, and the length of an aligned row is one.
+        // Any legal stride serves an axis of size 1, and the length of an aligned row is one. The driver asks only for
+        // multiples of 16 under 2⁴⁰, so strides of 0 and strides in any order pass.
         byte_strides[axis] = width * if size == 1 { sizes[0] } else { stride as u64 };
         reversed_tile[axis] = tile[rank - 1 - axis];
     }
