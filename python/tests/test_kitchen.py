@@ -118,6 +118,15 @@ def test_what_we_cannot_run_goes_to_the_next_backend(device, chosen, monkeypatch
     assert len(chosen) == 3 and "warploom" not in chosen
 
 
+@pytest.mark.parametrize("name", SHARED)
+def test_switched_off_we_still_serve_direct_calls(device, name):
+    kitchen.disable_backend("warploom")
+    try:
+        assert warploom.is_available(name, device) and listed(getattr(warploom, name)(*arguments(name, device)))
+    finally:
+        kitchen.enable_backend("warploom")
+
+
 def test_switched_off_we_get_no_call_but_stay_available_directly(device, chosen):
     given = arguments("adaln", device)
     kitchen.disable_backend("warploom")

@@ -50,6 +50,16 @@ def test_opcheck(device, operator):
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
+def test_offsets_pass_two_to_the_31(device, operator):
+    given = arguments(operator, device, m=130)
+    name, near = next(iter(given.items()))
+    # Only the pages that are written take up memory.
+    far = torch.empty_strided(near.shape, (1 << 24, 1), dtype=near.dtype, device=device).copy_(near)
+    found, expected = (last(getattr(warploom, operator)(**given | {name: own})) for own in (far, near))
+    assert found.equal(expected)
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
 def test_no_rows(device, operator):
     assert len(last(getattr(warploom, operator)(**arguments(operator, device, m=0)))) == 0
 

@@ -18,6 +18,10 @@ def samples(device):
         gaussian(device, 1, 9, 2, 64).transpose(1, 2),
     )
     lists = torch.zeros(1, 2, 1, 1, dtype=torch.int32, device=device)
+    wide, policy = (
+        gaussian(device, 1, 1, 9, 128),
+        (torch.arange(2.0, device=device), [1, 5, 5, 9, 2, 2], [2.0, 0.2, 0.25, 6.0]),
+    )
     return {
         "linear": (x, weight),
         "linear swiglu": (x, weight, gaussian(device, 16), "swiglu"),
@@ -28,6 +32,9 @@ def samples(device):
         "attention_with_lse": (heads, heads, heads),
         "attention_with_lse by token": (heads, heads, heads, None, False, None, "int8", True),
         "int8_attention": (heads, heads, heads),
+        "temporal_int8_attention": (wide, wide, wide, *policy),
+        "temporal_sol_attn": (wide, wide, wide, *policy, 1.3, 256, [0, 0], False, False),
+        "modulate_rows": (x[0], weight, weight, lists.new_ones(5)),
         "block_sparse_attention": (heads, heads, heads, lists, lists[..., 0] + 1),
     }
 
@@ -38,6 +45,15 @@ def test_operators_pass_opcheck(device, sample):
     only = {"test_utils": "test_faketensor"} if "fp8" in sample else {}
     outcome = torch.library.opcheck(getattr(torch.ops.warploom, sample.split()[0]), samples(device)[sample], **only)
     assert set(outcome.values()) == {"SUCCESS"}
+
+
+def test_the_two_steps_of_8_bit_attention_pass_opcheck(device):
+    heads, ops = [gaussian(device, 1, 2, 9, 64)] * 3, torch.ops.warploom
+    # The padding between the parts of the codes holds anything, so they cannot be compared.
+    first = torch.library.opcheck(ops.prequantize_int8_attention, heads, test_utils=("test_schema", "test_faketensor"))
+    given = (ops.prequantize_int8_attention(*heads), heads[0].dtype, *(list(own.shape) for own in heads))
+    second = torch.library.opcheck(ops.int8_attention_from_prequantized, given)
+    assert {*first.values(), *second.values()} == {"SUCCESS"}
 
 
 def test_a_kernel_declares_what_it_writes(device):

@@ -231,5 +231,16 @@ fn rows_may_lie_beyond_32_bit_offsets() {
             outputs.iter().flat_map(|own| values(rig, &own[0])).collect::<Vec<_>>()
         };
         assert_same(results(rig.far_apart([near], 1 << 24).0[0]), results(near));
+        for element in [U8, Element::I8] {
+            let near = rig.tensor(element, &[130, 32], |at| (at % 101) as f64);
+            let results = |x: View| {
+                let outputs = match element {
+                    U8 => vec![run(rig, &to_blocked(x)), run(rig, &swap_nibbles(x))],
+                    _ => vec![run(rig, &dequantize_int8_simple(x, scale))],
+                };
+                outputs.iter().flat_map(|own| values(rig, &own[0])).collect::<Vec<_>>()
+            };
+            assert_same(results(rig.far_apart([near], 1 << 24).0[0]), results(near));
+        }
     });
 }
