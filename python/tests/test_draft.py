@@ -24,12 +24,13 @@ def test_draft_attention_follows_the_route_that_it_returns(device):
 
 @pytest.mark.parametrize("return_route", [False, True])
 def test_draft_attention_compiles(device, return_route):
-    q, k, v = gaussian(device, 3, 1, 12, 1, 64)
+    def call(q, k, v, grid):
+        return warploom.draft_attention(q, k, v, video_shape=grid, return_route=return_route)
 
-    def call():
-        return warploom.draft_attention(q, k, v, video_shape=(2, 2, 3), return_route=return_route)
-
-    torch.testing.assert_close(torch.compile(call, fullgraph=True, backend="aot_eager")(), call(), rtol=0, atol=0)
+    compiled = torch.compile(call, fullgraph=True, backend="aot_eager", dynamic=True)
+    for tokens, grid in [(77, (1, 7, 11)), (130, (2, 5, 13))]:
+        given = (*gaussian(device, 3, 1, tokens, 1, 64), grid)
+        torch.testing.assert_close(compiled(*given), call(*given), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
