@@ -26,7 +26,8 @@ def test_every_row_runs_and_is_reported(tmp_path):
     assert rows["gemm-gelu"].comparisons[0].peers[0].error < 0.1
 
     python("-m", "bench", "fp8", "--simulate", "-o", output, cwd=ROOT)
-    assert [name for name, row in results.read(output).items() if row != rows[name]] == ["gemm-fp8"]
+    rerun = [name for name, row in results.read(output).items() if row != rows[name]]
+    assert rerun == ["gemm-fp8", "untuned-fp8"]
 
     page.write_text(f"before\n{report.BEGIN}\nold\n{report.END}\nafter\n")
     python("-m", "bench.report", output, "--page", page, cwd=ROOT)
