@@ -176,7 +176,10 @@ impl<'a> Linear<'a> {
                 &[x, weight, bias, x_scale, halved(self.weight_scale)?, gate, residual, y],
             )
         } else {
-            let (weight, bias, weight_scale) = (self.weight.into(), self.bias.into(), self.weight_scale.into());
+            let distinct =
+                |scale: TensorView<'a>| if scale.strides() == [0] { scale.slice(0, 0..1) } else { Ok(scale) };
+            let weight_scale = self.weight_scale.map(distinct).transpose()?.into();
+            let (weight, bias) = (self.weight.into(), self.bias.into());
             let activation = self.activation.map_or(0, |activation| activation as i32).into();
             launch(StockKernel::Linear, &[x, weight, bias, x_scale, weight_scale, gate, residual, activation, y])
         }
