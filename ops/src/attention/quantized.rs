@@ -78,7 +78,9 @@ pub(crate) struct Quantized<'a> {
 impl<'a> Quantized<'a> {
     pub fn take(scratch: &mut Scratch, sizes: Sizes, values: Values, with_lse: bool) -> Result<Self, Error> {
         let Sizes { batch, heads, key_heads, queries, .. } = sizes;
-        let (size, keys, has_codes) = (sizes.padded_size(), sizes.padded_keys(), values != Values::AsGiven);
+        // Attention across frames has a great many heads of a few keys, whose padding is most of what `quantize` writes.
+        let keys = if sizes.keys <= KEY_GROUP { KEY_GROUP } else { sizes.padded_keys() };
+        let (size, has_codes) = (sizes.padded_size(), values != Values::AsGiven);
         let (code, pieces) = (if values == Values::E4m3 { E4m3 } else { U8 }, sizes.pieces());
         Ok(Self {
             sizes,
