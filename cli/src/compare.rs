@@ -1,15 +1,14 @@
 //! Compares a result with the interpreter's.
 
 use std::fmt;
-use warploom_types::{Element, HostTensor};
+use warploom_types::{Element, HostTensor, Yardstick};
 
 /// Sums in another order, and the hardware's approximate functions.
 const F32_TOLERANCE: f64 = 1e-4;
 /// A value that is rounded to 16 bits on the way may round the other way, and fp8 products add up with 13 bits.
 const MIXED_TOLERANCE: f64 = 1.0 / 256.0;
 
-/// An element's error is its distance from the expected value, over the sum of that value's magnitude and the root
-/// mean square of the expected tensor. So values that cancel to nearly zero are not held to a stricter standard.
+/// Errors are measured by the [`Yardstick`] of the whole expected tensor.
 pub struct Comparison {
     tolerance: f64,
     largest_error: f64,
@@ -34,21 +33,14 @@ pub fn default_tolerance(output: Element, has_narrow_floats: bool) -> f64 {
 impl Comparison {
     pub fn new(found: &HostTensor, expected: &HostTensor, tolerance: f64) -> Self {
         let (element, wanted) = (expected.element(), expected.to_f64());
-        let squares = wanted.iter().filter(|value| value.is_finite()).map(|value| value * value);
-        let typical = (squares.sum::<f64>() / wanted.len() as f64).sqrt();
+        let yardstick = Yardstick::new(wanted.iter().copied());
         let mut all = Self { tolerance, largest_error: 0.0, mismatches: 0, worst: Default::default(), nans_in_both: 0 };
         for (index, &wanted) in wanted.iter().enumerate() {
             let value = element.decode(found.get(index));
-            let are_nans = value.is_nan() && wanted.is_nan();
-            all.nans_in_both += usize::from(are_nans);
+            all.nans_in_both += usize::from(value.is_nan() && wanted.is_nan());
             // An f64 cannot tell all i64s apart.
-            let are_equal =
-                if element == Element::I64 { found.get(index) == expected.get(index) } else { value == wanted };
-            if are_nans || are_equal {
-                continue;
-            }
-            let error = (value - wanted).abs() / (wanted.abs() + typical);
-            let error = if error.is_nan() { f64::INFINITY } else { error.max(f64::MIN_POSITIVE) };
+            let differs = element == Element::I64 && found.get(index) != expected.get(index);
+            let error = yardstick.error(value, wanted).max(if differs { f64::MIN_POSITIVE } else { 0.0 });
             all.mismatches += usize::from(error > tolerance);
             if error > all.largest_error {
                 (all.largest_error, all.worst) = (error, (coordinates(index, expected.shape()), value, wanted));

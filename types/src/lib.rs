@@ -7,6 +7,7 @@ mod number;
 mod signature;
 mod size;
 mod text;
+mod yardstick;
 
 pub use bind::{BindError, Bindings, Given, MAX_SIZE};
 pub use element::{Element, UnknownElement};
@@ -15,3 +16,4 @@ pub use number::{InvalidLiteral, cast};
 pub use signature::{Access, Literal, Param, ParamId, ParamKind, Presence, Requirement, Signature};
 pub use size::{SizeExpr, SizeId, SizeOp};
 pub use text::{plain_text, saved_like};
+pub use yardstick::Yardstick;
