@@ -66,7 +66,8 @@ impl<'m> Elaborator<'m> {
             return Err(error(format!("one arm of this `if` gives {a}, and the other {b}"))
                 .help("when the condition is known only at run time, the arms may differ in numbers and tiles alone"));
         }
-        let differing: Vec<_> = joined.leaves().into_iter().zip(other.leaves()).filter(|(a, b)| a != b).collect();
+        let differing: Vec<_> =
+            joined.leaves().into_iter().zip(other.leaves()).filter(|(a, b)| a.differs_from(b)).collect();
         let types = differing.iter().map(|(a, b)| self.common_type(&[a, b])).collect::<Checked<Vec<_>>>()?;
         let [then, otherwise] = blocks;
         let then = self.finish_block(then, differing.iter().map(|(a, _)| Val::clone(a)), &types)?;
@@ -152,7 +153,7 @@ impl<'m> Elaborator<'m> {
             // The errors of this pass may be dropped below, but not one that ended the work.
             outcome.and_then(|()| self.step())?;
             let changed: Vec<_> =
-                (0..state.len()).filter(|at| state[*at] != after[*at] && !carried.contains(at)).collect();
+                (0..state.len()).filter(|at| state[*at].differs_from(&after[*at]) && !carried.contains(at)).collect();
             if changed.is_empty() {
                 let block = self.finish_block(block, carried.iter().map(|&at| after[at].clone()), &types)?;
                 for (&at, result) in carried.iter().zip(self.ir.append_for(bounds, &initial, block)) {

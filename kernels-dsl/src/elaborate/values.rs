@@ -91,6 +91,14 @@ impl Val<'_> {
         }
     }
 
+    /// Unlike `!=`, it tells 0.0 from -0.0.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Float(a), Self::Float(b)) => a.to_bits() != b.to_bits(),
+            _ => self != other,
+        }
+    }
+
     pub fn size(&self) -> usize {
         1 + self.parts().map_or(0, |parts| parts.iter().map(Self::size).sum())
     }

@@ -54,6 +54,13 @@ fn casts_round_and_saturate() {
 }
 
 #[test]
+fn branches_and_loops_keep_the_sign_of_a_zero() {
+    check("1.0 / if x[0] > 1.0 { 0.0 } else { -0.0 }", [f64::NEG_INFINITY]);
+    check("let mut zero = 0.0; for i in 0..x[1] as i32 { zero = -0.0; } 1.0 / zero", [f64::NEG_INFINITY]);
+    check("let mut zero = 0.0; for i in 0..x[0] as i32 - 1 { zero = -0.0; } 1.0 / zero", [f64::INFINITY]);
+}
+
+#[test]
 fn tiles_are_rearranged() {
     check("x.reshape[2, 3].t()", [1, 4, 2, 5, 3, 6]);
     check("arange(8).reshape[2, 2, 2].permute(2, 0, 1)", [0, 2, 4, 6, 1, 3, 5, 7]);
