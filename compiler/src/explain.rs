@@ -51,7 +51,7 @@ pub fn explain(module: &Module, options: &Options, show: &[Stage]) -> Result<Str
                     .chain(unstreamed(module, &plan))
                     .map(|line| format!("    {line}")),
             );
-            lines.extend(show.iter().map(|&stage| format!("--- {stage:?} ---\n{}", listing(&plan, stage))));
+            lines.extend(show.iter().map(|&stage| format!("--- {stage:?} ---\n{}", listing(&plan, options, stage))));
         }
         lines.extend(
             search.refused.iter().map(|r| {
@@ -124,8 +124,8 @@ fn moves(module: &Module, plan: &Plan) -> Vec<String> {
     lines
 }
 
-fn listing(plan: &Plan, stage: Stage) -> String {
-    let function = || lower::function(plan, &entry_name(&plan.source.kernel.name), false).0;
+fn listing(plan: &Plan, options: &Options, stage: Stage) -> String {
+    let function = || lower::function(plan, &entry_name(&plan.source.kernel.name), options.all_aligned).0;
     match (stage, &plan.producer) {
         (Stage::Tile, _) => plan.source.kernel.to_string(),
         (Stage::Plan, Some(producer)) => format!("producer:\n{producer}\nconsumers:\n{}", plan.compute),

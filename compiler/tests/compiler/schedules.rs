@@ -1,7 +1,7 @@
 //! Schedules are honoured or refused, and builds repeat.
 
 use crate::harness::Case;
-use warploom_compiler::{Schedules, Stage, compile, explain};
+use warploom_compiler::{Options, Schedules, Stage, compile, explain};
 
 fn gemm(variants: Option<&str>) -> Case<'_> {
     Case {
@@ -60,7 +60,7 @@ fn a_schedule_file_that_cannot_apply_is_refused() {
         (r#"(kernel: "two_loops", variants: [(schedule: (dept: 2))])"#, "dept"),
     ] {
         let built = Schedules::parse("rules.ron", &format!("\u{feff}[ // A lone return ends this.\r\t{rule}\r\n]"))
-            .and_then(|schedules| compile(&case.module(), &warploom_compiler::Options { schedules, ..case.options() }));
+            .and_then(|schedules| compile(&case.module(), &Options { schedules, ..case.options() }));
         let message = built.expect_err("it is refused").to_string();
         assert!(message.starts_with("rules.ron") && message.contains(reason), "{message}");
     }
@@ -86,6 +86,15 @@ fn explain_shows_conversions_with_their_lines_and_every_stage() {
 }
 
 #[test]
+fn explain_shows_the_ptx_that_a_build_with_its_options_has() {
+    let case = gemm(None);
+    let (module, options) = (case.module(), Options { all_aligned: true, ..case.options() });
+    let bundle = compile(&module, &options).unwrap();
+    let ptx = bundle.ptx(&bundle.manifest().kernels[0].specializations[0].variants[0].module).unwrap();
+    assert!(explain(&module, &options, &[Stage::Ptx]).unwrap().contains(&*ptx));
+}
+
+#[test]
 fn the_manual_s_schedule_file_builds() {
     let manual = include_str!("../../../docs/schedules.md");
     let text = manual.split("```ron").nth(1).unwrap().split("```").next().unwrap();
@@ -95,7 +104,7 @@ fn the_manual_s_schedule_file_builds() {
         settings: "T=bf16",
         ..gemm(None)
     };
-    let options = warploom_compiler::Options { schedules: Schedules::parse("manual", text).unwrap(), ..case.options() };
+    let options = Options { schedules: Schedules::parse("manual", text).unwrap(), ..case.options() };
     let bundle = compile(&case.module(), &options).unwrap();
     assert!(bundle.manifest().kernels[0].specializations[0].variants[0].schedule.contains("group: 16"));
 }
