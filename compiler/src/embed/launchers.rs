@@ -7,7 +7,7 @@ use itertools::Itertools;
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
 use warploom_runtime::manifest::{Kernel, Manifest};
-use warploom_types::{Access, Element, Literal, ParamKind, Presence};
+use warploom_types::{Access, Element, ParamKind, Presence};
 
 pub fn source(manifest: &Manifest) -> Result<String, Error> {
     check_distinct(manifest.kernels.iter().map(|kernel| &*kernel.name))?;
@@ -109,11 +109,7 @@ fn field(kernel: &Kernel, index: usize, element: ElementOf) -> TokenStream {
             (format!("`{spelling}[{shape}]`"), quote!(::warploom_runtime::typed::#view<'a, #element>), !is_required)
         }
         ParamKind::Scalar { default, .. } => {
-            let show = |bits: Literal| match param.element {
-                Element::Bool => (bits.0 != 0).to_string(),
-                Element::F32 => param.element.decode_f32(bits).to_string(),
-                integer => integer.decode_integer(bits).to_string(),
-            };
+            let show = |bits| param.element.show_literal(bits);
             let built = kinds.filter_map(|kind| if let ParamKind::Scalar { fixed, .. } = kind { *fixed } else { None });
             let built = built.unique().map(show).join(" | ");
             let default_text = default.map_or_else(String::new, |bits| format!(", where `None` means {}", show(bits)));

@@ -6,7 +6,6 @@ use super::infer::Places;
 use super::stores::staging_layout;
 use super::{Block, Builder, Op, Place, Program, Source, Type};
 use crate::layout::{Conversion, LANE_BITS, LANES, Layout, Step};
-use crate::tile::tensor_of;
 use revisits::Revisit;
 use warploom_dsl::ir;
 use warploom_dsl::ssa::{Kind, Value};
@@ -114,7 +113,7 @@ impl Writer<'_> {
 
     fn operation(&mut self, op: &ir::Op, inst: &ir::Inst) {
         // Program order holds within an instance, and other threads may have made the access before.
-        let revisit = tensor_of(op).map_or(Revisit::Never, |tensor| self.revisits[tensor.0 as usize]);
+        let revisit = op.tensor().map_or(Revisit::Never, |tensor| self.revisits[tensor.0 as usize]);
         if revisit == Revisit::ByAnyThread {
             self.builder.effect(Op::Barrier, &[]);
         }

@@ -7,7 +7,7 @@ use super::channels::Channels;
 use super::products::{Products, peel};
 use super::{Place, Source, stored_bytes};
 use crate::layout::{LANES, Layout, SharedLayout};
-use crate::tile::{is_pure, tensor_of};
+use crate::tile::is_pure;
 use std::cell::OnceCell;
 use warploom_dsl::ir::{Block, Inst, Op};
 use warploom_dsl::ssa::{Kind, Operation, Value};
@@ -79,7 +79,7 @@ impl<'a> Places<'a> {
         self.cheap[result.index()] = match op {
             Op::Broadcast => true,
             Op::Dot | Op::Reduce { .. } | Op::PrefixSum { .. } => false,
-            _ if tensor_of(op).is_some() && !small || !is_pure(&self.source.kernel.signature, op) => false,
+            _ if op.tensor().is_some() && !small || !is_pure(&self.source.kernel.signature, op) => false,
             _ => inst.args.iter().all(|&arg| self.cheap[arg.index()] || self.shape(arg).is_empty()),
         };
     }

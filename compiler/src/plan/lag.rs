@@ -23,9 +23,7 @@ pub struct Lag<'a> {
 }
 
 fn has_effect(inst: &Inst) -> bool {
-    let mut found = false;
-    inst.walk(&mut |inner| found |= inner.op().is_some_and(Op::has_effect));
-    found
+    inst.any(&|inner| inner.op().is_some_and(Op::has_effect))
 }
 
 /// Marks the lagged part, given where its product starts.

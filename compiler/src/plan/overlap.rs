@@ -12,12 +12,12 @@ use super::{Block, Builder, Inst, Op, Product, Program, Type};
 use crate::schedule::Refusal;
 use rustc_hash::FxHashMap;
 use warploom_dsl::ir::{self, BinaryOp, CompareOp};
-use warploom_dsl::ssa::{Kind, Value};
+use warploom_dsl::ssa::{Kind, Rewriter, Value};
 use warploom_types::{Element, Literal};
 
 pub fn apply(program: &Program, products: &[Product], may_lag: bool) -> Result<Program, Refusal> {
     let mut overlapper = Overlapper { builder: Builder::new(program.types.clone()), products, may_lag, changed: false };
-    overlapper.block(&program.body);
+    overlapper.insts(&program.body.insts);
     if !overlapper.changed {
         return Err("no loop has asynchronous dots that can run on into its next step".into());
     }
@@ -66,9 +66,12 @@ fn is_release(inst: &Inst) -> bool {
     matches!(inst.op(), Some(Op::Release(_)))
 }
 
-impl Overlapper<'_> {
-    fn block(&mut self, block: &Block) {
-        let mut insts = &block.insts[..];
+impl Rewriter<Op, Type> for Overlapper<'_> {
+    fn builder(&mut self) -> &mut Builder {
+        &mut self.builder
+    }
+
+    fn insts(&mut self, mut insts: &[Inst]) {
         while let Some((inst, rest)) = insts.split_first() {
             insts = rest;
             self.builder.span = inst.span;
@@ -91,16 +94,12 @@ impl Overlapper<'_> {
                     continue;
                 }
             }
-            let mut copy = inst.clone();
-            for inner in copy.blocks_mut() {
-                self.builder.open(inner.params.clone());
-                self.block(inner);
-                *inner = self.builder.close(inner.yields.clone());
-            }
-            self.builder.push(copy);
+            self.keep(inst);
         }
     }
+}
 
+impl Overlapper<'_> {
     /// The products of a body in which all are asynchronous, none is nested, and no operand is rewritten under them.
     fn sites(&self, body: &Block) -> Option<Vec<Site>> {
         let (mut sites, mut plain) = (Vec::new(), true);

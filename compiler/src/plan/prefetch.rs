@@ -16,14 +16,14 @@ use crate::schedule::Schedule;
 use crate::tile::is_pure;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_dsl::ir::{self, BinaryOp, CompareOp};
-use warploom_dsl::ssa::{Kind, Value};
+use warploom_dsl::ssa::{Kind, Rewriter, Value};
 use warploom_targets::{CopyEngine, Target};
 use warploom_types::{Element, Literal, Signature};
 
 pub fn apply(source: &Source, draft: &Draft, schedule: &Schedule) -> Program {
     let (builder, signature) = (Builder::new(draft.program.types.clone()), &source.kernel.signature);
     let mut prefetcher = Prefetcher { builder, signature, draft, target: source.target, schedule };
-    prefetcher.insts(&draft.program.body.insts, false);
+    prefetcher.insts(&draft.program.body.insts);
     let mut program = prefetcher.builder.finish();
     program.prune();
     program
@@ -93,6 +93,16 @@ struct Prefetcher<'a> {
     schedule: &'a Schedule,
 }
 
+impl Rewriter<Op, Type> for Prefetcher<'_> {
+    fn builder(&mut self) -> &mut Builder {
+        &mut self.builder
+    }
+
+    fn insts(&mut self, insts: &[Inst]) {
+        self.await_streams(insts, false);
+    }
+}
+
 impl Prefetcher<'_> {
     fn scalar(&mut self, op: ir::Op, args: &[Value], element: Element) -> Value {
         let place = Place::Registers(Layout::replicated(&[], self.schedule.warps));
@@ -106,7 +116,7 @@ impl Prefetcher<'_> {
         }
     }
 
-    fn insts(&mut self, insts: &[Inst], prefetched: bool) {
+    fn await_streams(&mut self, insts: &[Inst], prefetched: bool) {
         for inst in insts {
             self.builder.span = inst.span;
             match &inst.kind {
@@ -132,21 +142,16 @@ impl Prefetcher<'_> {
     }
 
     fn control_flow(&mut self, inst: &Inst) {
-        let mut copy = inst.clone();
         if let Kind::For(body) = &inst.kind
             && let (Some(slice), stops) = (load_slice(self.signature, body), stops(body, self.target, self.schedule))
             && !stops.is_empty()
         {
             self.prologue(inst, &slice, &stops);
-            copy.blocks_mut()[0] = self.step(inst, &slice, &stops);
+            let step = self.step(inst, &slice, &stops);
+            self.builder.push(Inst { kind: Kind::For(step.into()), ..inst.clone() });
         } else {
-            for inner in copy.blocks_mut() {
-                self.builder.open(inner.params.clone());
-                self.insts(&inner.insts, false);
-                *inner = self.builder.close(inner.yields.clone());
-            }
+            self.keep(inst);
         }
-        self.builder.push(copy);
     }
 
     /// Starts the copies that steps before the first would have.
@@ -171,7 +176,7 @@ impl Prefetcher<'_> {
             self.builder.effect(Op::Barrier, &[]);
             let index = self.run_ahead(body.params[0], stop);
             let fetched = self.fill(source, slice, stop, index, through_registers);
-            self.insts(&body.insts[stop.at..end], true);
+            self.await_streams(&body.insts[stop.at..end], true);
             if through_registers && stops.len() == 1 && loop_slots(self.target, self.schedule) == 1 {
                 // The tiles go into the slots that have just been read.
                 self.builder.effect(Op::Barrier, &[]);
@@ -231,15 +236,12 @@ fn load_slice<'a>(signature: &Signature, body: &'a Block) -> Option<Vec<&'a Inst
             slice.insert(0, inst);
         }
     }
-    let mut moves = true;
-    for inst in slice.iter().filter(|inst| stream_of(inst).is_none()) {
-        inst.walk(&mut |inner| {
-            moves &= inner.op().is_none_or(|op| match op {
-                Op::Tile(op) => is_pure(signature, op),
-                Op::Convert(conversion) => *conversion != Conversion::Shared,
-                _ => false,
-            })
-        });
-    }
+    let stays = |op: &Op| match op {
+        Op::Tile(op) => !is_pure(signature, op),
+        Op::Convert(conversion) => *conversion == Conversion::Shared,
+        _ => true,
+    };
+    let mut indices = slice.iter().filter(|inst| stream_of(inst).is_none());
+    let moves = !indices.any(|inst| inst.any(&|inner| inner.op().is_some_and(stays)));
     (moves && !slice.is_empty() && body.params[1..].iter().all(|param| !needed.contains(param))).then_some(slice)
 }

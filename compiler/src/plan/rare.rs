@@ -4,19 +4,16 @@ use super::{Block, Builder, Inst, Op, Place, Program, Type};
 use crate::layout::{Conversion, Layout};
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_dsl::ir::{self, BinaryOp, UnaryOp};
-use warploom_dsl::ssa::{Kind, Operation, Value};
+use warploom_dsl::ssa::{Kind, Operation, Rewriter, Value};
 use warploom_types::Element;
 
 pub fn apply(program: Program, warps: u32) -> Program {
-    let (mut uses, mut has_hints) = (FxHashMap::<Value, usize>::default(), false);
-    program.body.walk(&mut |inst| has_hints |= inst.op() == Some(&HINT));
-    if !has_hints {
+    if !program.body.any(&|inst| inst.op() == Some(&HINT)) {
         return program;
     }
-    program.body.insts.iter().flat_map(Inst::uses).for_each(|used| *uses.entry(used).or_default() += 1);
     let builder = Builder::new(program.types.clone());
-    let mut brancher = Brancher { builder, definitions: program.definitions(), uses, warps };
-    brancher.block(&program.body);
+    let mut brancher = Brancher { builder, definitions: program.definitions(), uses: program.use_counts(), warps };
+    brancher.insts(&program.body.insts);
     brancher.builder.finish()
 }
 
@@ -25,7 +22,7 @@ const HINT: Op = Op::Tile(ir::Op::Unary(UnaryOp::Rarely));
 struct Brancher<'a> {
     builder: Builder,
     definitions: Vec<Option<&'a Inst>>,
-    uses: FxHashMap<Value, usize>,
+    uses: Vec<usize>,
     warps: u32,
 }
 
@@ -48,33 +45,32 @@ fn only_moves(op: &Op) -> bool {
 
 fn one_warp_can_run(inst: &Inst) -> bool {
     let stays = |op: &Op| match op {
-        Op::Tile(op) => !op.has_effect() && crate::tile::tensor_of(op).is_none(),
+        Op::Tile(op) => !op.has_effect() && op.tensor().is_none(),
         _ => *op == Op::Rescale || only_moves(op),
     };
     inst.op().is_some_and(stays)
 }
 
-impl Brancher<'_> {
-    fn block(&mut self, block: &Block) {
-        let mut branches = self.branches(&block.insts).into_iter().peekable();
-        let mut skipped = FxHashSet::default();
-        branches.clone().for_each(|branch| skipped.extend(branch.inside));
-        for (at, inst) in block.insts.iter().enumerate() {
+impl Rewriter<Op, Type> for Brancher<'_> {
+    fn builder(&mut self) -> &mut Builder {
+        &mut self.builder
+    }
+
+    fn insts(&mut self, insts: &[Inst]) {
+        let mut branches = self.branches(insts).into_iter().peekable();
+        let skipped: FxHashSet<usize> = branches.clone().flat_map(|branch| branch.inside).collect();
+        for (at, inst) in insts.iter().enumerate() {
             self.builder.span = inst.span;
             if let Some(branch) = branches.next_if(|branch| branch.selects.last() == Some(&at)) {
-                self.branch(&block.insts, &branch);
+                self.branch(insts, &branch);
             } else if !skipped.contains(&at) {
-                let mut copy = inst.clone();
-                for inner in copy.blocks_mut() {
-                    self.builder.open(inner.params.clone());
-                    self.block(inner);
-                    *inner = self.builder.close(inner.yields.clone());
-                }
-                self.builder.push(copy);
+                self.keep(inst);
             }
         }
     }
+}
 
+impl Brancher<'_> {
     fn hint_of(&self, inst: &Inst) -> Option<Value> {
         // A scalar may be wanted by the producer, whose one thread cannot vote.
         let selects_tile =
@@ -111,7 +107,9 @@ impl Brancher<'_> {
         let (mut inside, mut uses) = (Vec::new(), FxHashMap::<Value, usize>::default());
         let voters = self.voters(branch.hint);
         for (at, inst) in insts[..=branch.selects[branch.selects.len() - 1]].iter().enumerate().rev() {
-            let is_own = |result: &Value| uses.get(result) == self.uses.get(result) && !voters.contains(result);
+            let is_own = |result: &Value| {
+                uses.get(result).copied().unwrap_or(0) == self.uses[result.index()] && !voters.contains(result)
+            };
             let needed = match branch.selects.contains(&at) {
                 true => &inst.args[..2],
                 false if one_warp_can_run(inst) && self.hint_of(inst).is_none() && is_own(&inst.results[0]) => {

@@ -95,8 +95,7 @@ impl RegisterBudget {
 pub fn peak(program: &Program, products: &[Product], target: &Target) -> u32 {
     let mut counter = Counter { program, products, definitions: program.definitions(), peak: 0 };
     counter.block(&program.body, FxHashSet::default());
-    let mut streams = false;
-    program.body.walk(&mut |inst| streams |= matches!(inst.op(), Some(Op::Stream(_))));
+    let streams = program.body.any(&|inst| matches!(inst.op(), Some(Op::Stream(_))));
     let overhead = match products.iter().any(|product| product.unit == Unit::Warp) {
         _ if !streams && !products.is_empty() => UNSTREAMED_OVERHEAD,
         true => WARP_UNIT_OVERHEAD,

@@ -3,11 +3,11 @@
 //! A scalar that says where to load next is itself loaded one step ahead. Then whatever is small, and not needed to start
 //! the step's first asynchronous product, moves behind that start, where the warp would only wait.
 
-use super::{Block, Builder, Inst, Op, Place, Product, Program, Source};
+use super::{Block, Builder, Inst, Op, Place, Product, Program, Source, Type};
 use crate::tile::is_pure;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_dsl::ir::{self, BinaryOp};
-use warploom_dsl::ssa::{Kind, Value};
+use warploom_dsl::ssa::{Kind, Rewriter, Value};
 use warploom_types::Literal;
 
 /// Of a thread. The estimate of registers counts such tiles as overhead, so moving them leaves it as it is.
@@ -15,7 +15,7 @@ const MOST_SMALL_ELEMENTS: usize = 4;
 
 pub fn apply(source: &Source, products: &[Product], program: Program) -> Program {
     let mut mover = Mover { source, products, builder: Builder::new(program.types) };
-    mover.insts(program.body.insts);
+    mover.insts(&program.body.insts);
     let mut program = mover.builder.finish();
     program.prune();
     program
@@ -31,14 +31,14 @@ fn is_load(inst: &Inst) -> bool {
     matches!(inst.op(), Some(Op::Tile(ir::Op::Load(_))))
 }
 
-impl Mover<'_> {
-    fn insts(&mut self, insts: Vec<Inst>) {
-        for mut inst in insts {
-            for inner in inst.blocks_mut() {
-                self.builder.open(inner.params.clone());
-                self.insts(std::mem::take(&mut inner.insts));
-                *inner = self.builder.close(inner.yields.clone());
-            }
+impl Rewriter<Op, Type> for Mover<'_> {
+    fn builder(&mut self) -> &mut Builder {
+        &mut self.builder
+    }
+
+    fn insts(&mut self, insts: &[Inst]) {
+        for inst in insts {
+            let mut inst = self.rewritten(inst);
             self.builder.span = inst.span;
             if let Kind::For(body) = &mut inst.kind {
                 let first_values = self.load_ahead(body, inst.args[0]);
@@ -49,7 +49,9 @@ impl Mover<'_> {
             self.builder.push(inst);
         }
     }
+}
 
+impl Mover<'_> {
     /// Whether it can run anywhere, stays within each thread, and has no more than `elements` of any tile there.
     fn is_light(&self, inst: &Inst, elements: usize) -> bool {
         let fits = |value: &Value| match &self.builder.type_of(*value).place {

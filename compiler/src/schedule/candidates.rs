@@ -190,9 +190,7 @@ fn describe(Structure { warps, streaming, overlap, cluster }: Structure) -> Stri
 }
 
 fn contains(source: &Source, test: impl Fn(&Inst) -> bool) -> bool {
-    let mut found = false;
-    source.kernel.program.body.walk(&mut |inst| found |= test(inst));
-    found
+    source.kernel.program.body.any(&test)
 }
 
 /// The default `group` and `longest_first`.

@@ -59,10 +59,10 @@ pub struct Work {
 
 impl Work {
     pub fn of(source: &Source, draft: &Draft, warps: u32) -> Self {
-        let mut work = Self::default();
-        source.kernel.program.body.walk(&mut |inst| {
-            work.uneven |= matches!(inst.kind, Kind::For(_)) && source.facts.data(&inst.args[..2]).grid_axes != 0;
-        });
+        let body = &source.kernel.program.body;
+        let uneven =
+            body.any(&|inst| matches!(inst.kind, Kind::For(_)) && source.facts.data(&inst.args[..2]).grid_axes != 0);
+        let mut work = Self { uneven, ..Self::default() };
         Meter { source, draft, warps }.block(&draft.sequential.body, 1.0, &mut work);
         work
     }
@@ -234,7 +234,7 @@ impl Meter<'_> {
                 (load.shared, load.streams) = (load.shared + bytes / SHARED_BYTES_PER_CYCLE, true);
             }
             Op::Start(product) => self.product(&self.draft.products[*product], share, load),
-            Op::Tile(tile) if crate::tile::tensor_of(tile).is_some() => {
+            Op::Tile(tile) if tile.tensor().is_some() => {
                 (load.l2, load.arithmetic) = (load.l2 + bytes() / l2_rate, load.arithmetic + issue);
                 let awaited = !inst.results.is_empty() && per_thread > 1.0;
                 load.latency += if awaited { share * MEMORY_LATENCY / 2.0 } else { 0.0 };

@@ -1,6 +1,6 @@
 //! What each value depends on, and what divides it.
 
-use super::{is_pure, tensor_of};
+use super::is_pure;
 use std::ops::BitOr;
 use warploom_dsl::ir::{BinaryOp, Block, Inst, Kernel, Op};
 use warploom_dsl::ssa::{Kind, Value};
@@ -116,7 +116,7 @@ impl Facts {
         let &[result] = &inst.results[..] else { return };
         let own = Dependence {
             grid_axes: if let Op::GridIndex(axis) = op { 1 << axis } else { 0 },
-            on_loads: tensor_of(op).is_some(),
+            on_loads: op.tensor().is_some(),
             on_tiles: !kernel.program.type_of(result).shape.is_empty() || !is_pure(&kernel.signature, op),
             on_dots: *op == Op::Dot,
         };

@@ -14,10 +14,9 @@ fn is_fp8_dot(program: &Program, inst: &Inst) -> bool {
 
 /// Kernels write `sums + dot(a, b)` for the units that sum fp8 in few bits. Any other can do that addition itself.
 pub fn fuse_sums(program: &Program, target: &Target) -> Program {
-    let mut uses = vec![0; program.types.len()];
-    program.body.insts.iter().flat_map(Inst::uses).for_each(|used| uses[used.index()] += 1);
+    let uses = program.use_counts();
     let mut previous: Option<Inst> = None;
-    super::rewrite(program, &mut |builder, inst| {
+    program.rewrite(|builder, inst| {
         let starts_afresh = is_fp8_dot(program, inst) && inst.args.len() == 2 && target.has(Feature::WholeFp8Sums);
         let Some(dot) = std::mem::replace(&mut previous, starts_afresh.then(|| inst.clone())) else { return false };
         let product = dot.results[0];
@@ -32,7 +31,7 @@ pub fn fuse_sums(program: &Program, target: &Target) -> Program {
 
 /// Scales of 1 change no bit of the result, and some GPUs run the block-scaled form at twice the rate.
 pub fn add_unit_scales(program: &Program, target: &Target) -> Program {
-    super::rewrite(program, &mut |builder, inst| {
+    program.rewrite(|builder, inst| {
         if !is_fp8_dot(program, inst) || inst.args.len() > 3 {
             return false;
         }

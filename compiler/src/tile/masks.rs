@@ -13,7 +13,7 @@ const MOST_VISITS: u32 = 256;
 
 pub fn guard(program: &Program) -> Program {
     let definitions = program.definitions();
-    super::rewrite(program, &mut |builder, inst| {
+    program.rewrite(|builder, inst| {
         if inst.op() != Some(&Op::Select) || program.type_of(inst.results[0]).elements() < FEWEST_GUARDED_ELEMENTS {
             return false;
         }
@@ -50,9 +50,10 @@ fn copy_index_tiles(
     let is_index =
         matches!(element, Element::Bool | Element::I32) && !shape.is_empty() && !renamed.contains_key(&value);
     let Some(inst) = definitions[value.index()].filter(|_| is_index) else { return };
-    if inst.op().is_some_and(|op| {
-        super::tensor_of(op).is_none() && !matches!(op, Op::Dot | Op::Reduce { .. } | Op::PrefixSum { .. })
-    }) {
+    if inst
+        .op()
+        .is_some_and(|op| op.tensor().is_none() && !matches!(op, Op::Dot | Op::Reduce { .. } | Op::PrefixSum { .. }))
+    {
         inst.args.iter().for_each(|&arg| copy_index_tiles(builder, definitions, arg, renamed));
         builder.copy(inst, renamed);
     }

@@ -15,8 +15,8 @@ pub use facts::Facts;
 pub use operands::behind_dots;
 pub use pairs::has_pairs;
 pub use rows::{Defined, TileIr, Tiles};
-use warploom_dsl::ir::{Block, Builder, Inst, Kernel, Op, Program};
-use warploom_dsl::ssa::{Kind, Value};
+use warploom_dsl::ir::{Kernel, Op, Program};
+use warploom_dsl::ssa::{Kind, Operation, Value};
 use warploom_targets::Target;
 use warploom_types::{Access, ParamId, ParamKind, Signature, SizeExpr};
 pub use widen::{Unit, scales_of, unit_of_dot};
@@ -24,7 +24,7 @@ pub use widen::{Unit, scales_of, unit_of_dot};
 /// Readies a kernel for planning. Its meaning stays.
 pub fn prepare(mut kernel: Kernel, target: &Target) -> Kernel {
     // Only the interpreter prints.
-    kernel.program = rewrite(&kernel.program, &mut |_, inst| matches!(inst.op(), Some(Op::Print(_))));
+    kernel.program = kernel.program.rewrite(|_, inst| matches!(inst.op(), Some(Op::Print(_))));
     kernel.program = fp8::fuse_sums(&kernel.program, target);
     kernel.program = fp8::add_unit_scales(&kernel.program, target);
     kernel.program = scaled::expand(&kernel.program, target);
@@ -40,27 +40,6 @@ pub fn prepare(mut kernel: Kernel, target: &Target) -> Kernel {
     kernel
 }
 
-/// Copies `program`, letting `replace` emit something else for an instruction, with the same results, and say so.
-fn rewrite(program: &Program, replace: &mut impl FnMut(&mut Builder, &Inst) -> bool) -> Program {
-    fn fill(builder: &mut Builder, block: &Block, replace: &mut impl FnMut(&mut Builder, &Inst) -> bool) {
-        for inst in &block.insts {
-            builder.span = inst.span;
-            if !replace(builder, inst) {
-                let mut copy = inst.clone();
-                for inner in copy.blocks_mut() {
-                    builder.open(inner.params.clone());
-                    fill(builder, inner, replace);
-                    *inner = builder.close(inner.yields.clone());
-                }
-                builder.push(copy);
-            }
-        }
-    }
-    let mut builder = Builder::new(program.types.clone());
-    fill(&mut builder, &program.body, replace);
-    builder.finish()
-}
-
 /// Whether a loop uses this tile, which was made before it.
 pub fn precedes_its_loop(program: &Program, tile: Value) -> bool {
     let (mut is_made, mut found) = (false, false);
@@ -69,15 +48,6 @@ pub fn precedes_its_loop(program: &Program, tile: Value) -> bool {
         is_made |= inst.results.contains(&tile);
     });
     found
-}
-
-/// The tensor that an operation reads or writes.
-pub fn tensor_of(op: &Op) -> Option<ParamId> {
-    match op {
-        Op::Load(window) | Op::Store(window) => Some(window.tensor),
-        Op::Gather(tensor) | Op::Scatter(tensor) | Op::Atomic(tensor, _) => Some(*tensor),
-        _ => None,
-    }
 }
 
 pub fn is_input(signature: &Signature, tensor: ParamId) -> bool {
@@ -93,5 +63,5 @@ pub fn shape_of(signature: &Signature, tensor: ParamId) -> &[SizeExpr] {
 
 /// Whether the result depends on nothing but the operands and the arguments of the launch.
 pub fn is_pure(signature: &Signature, op: &Op) -> bool {
-    !warploom_dsl::ssa::Operation::has_effect(op) && tensor_of(op).is_none_or(|tensor| is_input(signature, tensor))
+    !op.has_effect() && op.tensor().is_none_or(|tensor| is_input(signature, tensor))
 }

@@ -1,6 +1,6 @@
 //! Traces the operands of dots back toward their loads, and clears branches out of the way.
 
-use super::{Facts, TileIr, Tiles, is_pure, tensor_of};
+use super::{Facts, TileIr, Tiles, is_pure};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use warploom_dsl::ir::{Builder, Inst, Kernel, Op, Program, Type};
@@ -42,9 +42,9 @@ pub fn select_loads(kernel: &Kernel) -> Program {
         let is_there = |tensor| {
             matches!(kernel.signature.param(tensor).kind, ParamKind::Tensor { presence: Presence::Required, .. })
         };
-        inst.op().is_some_and(|op| is_pure(&kernel.signature, op) && tensor_of(op).is_none_or(is_there))
+        inst.op().is_some_and(|op| is_pure(&kernel.signature, op) && op.tensor().is_none_or(is_there))
     };
-    super::rewrite(&kernel.program, &mut |builder, inst| {
+    kernel.program.rewrite(|builder, inst| {
         let Kind::If(arms) = &inst.kind else { return false };
         let pairs = || arms[0].yields.iter().zip(&arms[1].yields).map(|(&then, &otherwise)| [then, otherwise]);
         let insts = || arms.iter().flat_map(|arm| &arm.insts);
@@ -67,7 +67,7 @@ fn common_step<'t>(tiles: &'t TileIr, pair: [Value; 2]) -> Option<(&'t Op, [Valu
         return None;
     };
     let is_same = op == other && tiles.program.type_of(left) == tiles.program.type_of(right);
-    (is_same && tensor_of(op).is_none() && !tiles.shape(left).is_empty()).then_some((op, [left, right]))
+    (is_same && op.tensor().is_none() && !tiles.shape(left).is_empty()).then_some((op, [left, right]))
 }
 
 fn are_like_loads(tiles: &TileIr, pair: [Value; 2]) -> bool {

@@ -14,7 +14,7 @@ const MOST_OFFSET: f64 = 64.0;
 /// The result has operations on 16-bit tiles, which Tile IR otherwise lacks, and so this pass comes last.
 pub fn narrow(program: &Program, target: &Target) -> Program {
     let definitions = program.definitions();
-    super::rewrite(program, &mut |builder, inst| {
+    program.rewrite(|builder, inst| {
         let (source, result) = match (inst.op(), &inst.args[..], &inst.results[..]) {
             (Some(Op::Cast), &[source], &[result]) => (source, result),
             (Some(Op::Fma), _, &[result]) => (result, result),

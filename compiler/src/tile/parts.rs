@@ -21,7 +21,7 @@ pub fn split(kernel: &Kernel) -> Program {
             transposed.push(&program.type_of(inst.results[0]).shape);
         }
     });
-    super::rewrite(program, &mut |builder, inst| {
+    program.rewrite(|builder, inst| {
         let (Some(op @ Op::Binary(_)), &[sums, loaded]) = (inst.op(), &inst.args[..]) else { return false };
         let can_cut = facts.data(&[sums]).on_dots && !transposed.contains(&&program.type_of(sums).shape);
         let Some(chain) = load_chain(kernel, &definitions, loaded).filter(|_| can_cut) else { return false };

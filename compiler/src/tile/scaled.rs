@@ -8,7 +8,7 @@ use warploom_types::Element;
 
 pub fn expand(program: &Program, target: &Target) -> Program {
     let definitions = program.definitions();
-    super::rewrite(program, &mut |builder, inst| {
+    program.rewrite(|builder, inst| {
         let (Some(Op::Dot), &[a, b, sums, a_scales, b_scales]) = (inst.op(), &inst.args[..]) else { return false };
         if unit_of_dot(target, program, inst) != Unit::Scalar {
             return false;

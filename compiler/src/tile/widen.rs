@@ -57,7 +57,7 @@ pub fn unit_of_dot(target: &Target, program: &Program, dot: &Inst) -> Unit {
 pub fn dots(program: &Program, target: &Target) -> Program {
     let (definitions, early) = (program.definitions(), widened_early(program, target));
     let mut widened = FxHashMap::default();
-    super::rewrite(program, &mut |builder, inst| {
+    program.rewrite(|builder, inst| {
         if let Some(&tile) = inst.results.first().filter(|tile| early.contains(tile)) {
             builder.push(inst.clone());
             widened.insert(tile, cast(builder, tile, Element::F16));

@@ -190,6 +190,17 @@ pub enum AtomicOp {
     Exchange,
 }
 
+impl Op {
+    /// The tensor that it reads or writes.
+    pub fn tensor(&self) -> Option<ParamId> {
+        match self {
+            Self::Load(window) | Self::Store(window) => Some(window.tensor),
+            Self::Gather(tensor) | Self::Scatter(tensor) | Self::Atomic(tensor, _) => Some(*tensor),
+            _ => None,
+        }
+    }
+}
+
 impl Operation for Op {
     fn has_effect(&self) -> bool {
         matches!(self, Self::Store(_) | Self::Scatter(_) | Self::Atomic(..) | Self::Print(_))

@@ -274,14 +274,3 @@ pub(crate) fn shown_present<'a>(
     }
     present
 }
-
-impl Op {
-    /// The tensor that it reads or writes.
-    fn tensor(&self) -> Option<ParamId> {
-        match self {
-            Self::Load(window) | Self::Store(window) => Some(window.tensor),
-            Self::Gather(tensor) | Self::Scatter(tensor) | Self::Atomic(tensor, _) => Some(*tensor),
-            _ => None,
-        }
-    }
-}

@@ -3,10 +3,12 @@
 
 mod builder;
 mod prune;
+mod rewrite;
 mod text;
 mod verify;
 
 pub use builder::Builder;
+pub use rewrite::Rewriter;
 
 /// Where in the source an operation came from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -78,6 +80,13 @@ impl<Op, Type> Program<Op, Type> {
         });
         definitions
     }
+
+    /// How often each value is read or yielded.
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.types.len()];
+        self.body.insts.iter().flat_map(Inst::uses).for_each(|used| counts[used.index()] += 1);
+        counts
+    }
 }
 
 impl<Op> Default for Block<Op> {
@@ -90,6 +99,11 @@ impl<Op> Block<Op> {
     /// Visits every instruction in program order, each before those nested in it.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Inst<Op>)) {
         self.insts.iter().for_each(|inst| inst.walk(visit));
+    }
+
+    /// Whether `test` holds for an instruction in it, at any depth.
+    pub fn any(&self, test: &impl Fn(&Inst<Op>) -> bool) -> bool {
+        self.insts.iter().any(|inst| inst.any(test))
     }
 }
 
@@ -121,6 +135,11 @@ impl<Op> Inst<Op> {
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Inst<Op>)) {
         visit(self);
         self.blocks().iter().for_each(|block| block.walk(visit));
+    }
+
+    /// Whether `test` holds for this instruction, or for one nested in it.
+    pub fn any(&self, test: &impl Fn(&Inst<Op>) -> bool) -> bool {
+        test(self) || self.blocks().iter().any(|block| block.any(test))
     }
 
     /// Every value that this instruction, or one nested in it, reads or yields.

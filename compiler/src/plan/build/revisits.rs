@@ -2,7 +2,7 @@
 
 use crate::layout::Layout;
 use crate::plan::{Source, infer::Places};
-use crate::tile::{is_input, tensor_of};
+use crate::tile::is_input;
 use itertools::Itertools;
 use warploom_dsl::ir::{BinaryOp, Block, Index, Inst, Op, Window};
 use warploom_dsl::ssa::{Kind, Value};
@@ -73,7 +73,7 @@ struct Finder<'a> {
 impl<'a> Finder<'a> {
     fn block(&self, block: &'a Block) -> Accesses<'a> {
         let accesses = |inst: &'a Inst| match &inst.kind {
-            Kind::Op(op) if tensor_of(op) == Some(self.tensor) => {
+            Kind::Op(op) if op.tensor() == Some(self.tensor) => {
                 Accesses { dealings: vec![self.dealing(op, inst)], revisit: Revisit::Never }
             }
             Kind::Op(_) => Accesses::default(),
