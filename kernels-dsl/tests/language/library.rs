@@ -86,6 +86,14 @@ fn formats_unpack_and_scale() {
 }
 
 #[test]
+fn int8_codes_round_to_even_and_saturate() {
+    let (items, input) = ("use std::quantize::quantize_int8;", [0.25, 0.75, -1.3, 63.9, -70.0]);
+    for body in ["quantize_int8(x, 0.5)", "quantize_int8(x as f16, 0.5)"] {
+        assert_eq!(evaluate(items, body, &input), [0.0, 2.0, -3.0, 127.0, -128.0], "{body}");
+    }
+}
+
+#[test]
 fn scaled_dot_matches_scaling_first() {
     let x = values(&random(F32, &[48], 5));
     let body = "let (a, b) = (round(x[0..16] * 9.0) as i8, round(x[16..40] * 9.0) as i8);
