@@ -12,12 +12,21 @@ import torch
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent.parent
 KERNELS = TESTS / "kernels.tile"
+FLOATS = [torch.bfloat16, torch.float16, torch.float32]
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 def gaussian(device, *shape, dtype=torch.bfloat16):
     return torch.randn(shape, device=device).to(dtype)
+
+
+def layouts(x):
+    """The same values: plain, one element off, with gaps between the rows, and with the first axis innermost."""
+    shifted = x.new_empty(x.numel() + 1)[1:].view(x.shape)
+    spaced = x.new_empty(*x.shape[:-1], x.shape[-1] + 3)[..., : x.shape[-1]]
+    turned = x.new_empty(*x.shape[1:], x.shape[0]).movedim(-1, 0)
+    return [x, *(view.copy_(x) for view in (shifted, spaced, turned))]
 
 
 def assert_close(actual, expected):

@@ -2,7 +2,7 @@
 
 use crate::memory::{Layout, View};
 use crate::reference::Reference;
-use crate::rig::{Rig, all_rows};
+use crate::rig::Rig;
 use warploom_ops::Operator;
 use warploom_ops::runtime::Stream;
 
@@ -34,10 +34,6 @@ impl Rig {
         let outputs: Vec<_> = results.iter().copied().chain(scratch).collect();
         self.operators.run(call, &outputs, Stream::DEFAULT).unwrap_or_else(|error| panic!("{}: {error}", self.name));
         self.fetch(Stream::DEFAULT).unwrap();
-    }
-
-    pub fn values(&self, view: &View) -> Vec<f64> {
-        all_rows(view).iter().flat_map(|row| self.line(view, row, view.shape()[row.len()])).collect()
     }
 
     /// What `compute` should give for a call that takes no scratch, with the first output shaped as `shape`.

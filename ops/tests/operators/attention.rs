@@ -1,4 +1,3 @@
-use crate::low_bit::changed;
 use crate::memory::{Layout, View};
 use crate::rig::{Rig, all_rows, on_each_device};
 use warploom_ops::runtime::Element::{self, Bf16, Bool, F16, F32};
@@ -161,8 +160,8 @@ fn scores_that_creep_and_leap() {
     on_each_device(|rig| {
         for (element, rise) in [(F16, 0.01), (F16, 0.06), (Bf16, 0.3)] {
             let call = one_head(rig, element, 40, 700, 64);
-            let q = changed(rig, call.q, |row, channel, own| if channel > 0 { own } else { [8.0, -8.0][row % 2] });
-            let k = changed(rig, call.k, |key, channel, own| if channel > 0 { own } else { rise * key as f64 });
+            let q = rig.changed(call.q, |row, channel, own| if channel > 0 { own } else { [8.0, -8.0][row % 2] });
+            let k = rig.changed(call.k, |key, channel, own| if channel > 0 { own } else { rise * key as f64 });
             rig.check(&Attention { q, k, ..call });
         }
     });

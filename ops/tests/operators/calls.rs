@@ -1,34 +1,26 @@
 //! What calls write, how they become launches, and why they are refused. None of it needs a device.
 
-use crate::memory::View;
+use crate::memory::{View, at, unbacked};
 use crate::rig::on_each_device;
-use warploom_ops::runtime::Element::{self, Bf16, Bool, E4m3, E5m2, F16, F32, I32, I64};
-use warploom_ops::runtime::{Stream, TensorView, Value};
+use warploom_ops::runtime::Element::{Bf16, Bool, E4m3, E5m2, F16, F32, I32, I64};
+use warploom_ops::runtime::{Stream, Value};
 use warploom_ops::*;
 
 /// Views with different `place`s do not overlap.
-fn at(place: u64, element: Element, shape: &[usize]) -> View {
-    TensorView::contiguous(place << 40, element, shape).unwrap()
-}
-
-fn view(element: Element, shape: &[usize]) -> View {
-    at(0, element, shape)
-}
-
 fn product() -> Linear<'static> {
     linear(at(1, F16, &[2, 5, 16]), at(2, F16, &[8, 16]))
 }
 
 fn fp8_product() -> Linear<'static> {
-    linear(view(E5m2, &[16]), view(E4m3, &[8, 16]))
+    linear(unbacked(E5m2, &[16]), unbacked(E4m3, &[8, 16]))
 }
 
 fn dense() -> Attention<'static> {
-    attention(view(F16, &[2, 6, 130, 64]), view(F16, &[2, 3, 77, 64]), view(F16, &[2, 3, 77, 32]))
+    attention(unbacked(F16, &[2, 6, 130, 64]), unbacked(F16, &[2, 3, 77, 64]), unbacked(F16, &[2, 3, 77, 32]))
 }
 
 fn sparse() -> BlockSparseAttention<'static> {
-    block_sparse_attention(dense().q, dense().k, dense().v, view(I32, &[2, 1, 3, 4]), view(I32, &[3]))
+    block_sparse_attention(dense().q, dense().k, dense().v, unbacked(I32, &[2, 1, 3, 4]), unbacked(I32, &[3]))
 }
 
 fn outputs(call: impl Operator) -> String {
@@ -54,7 +46,7 @@ fn outputs_follow_from_types_and_shapes() {
     let halved = Linear { activation: Some(Activation::Swiglu), out_dtype: Some(F32), ..product() };
     assert_eq!(outputs(halved), "y: f32[2, 5, 4]");
     assert_eq!(outputs(fp8_product()), "y: bf16[8]");
-    assert_eq!(outputs(Linear { bias: Some(view(F16, &[8])), ..fp8_product() }), "y: f16[8]");
+    assert_eq!(outputs(Linear { bias: Some(unbacked(F16, &[8])), ..fp8_product() }), "y: f16[8]");
     assert_eq!(outputs(Attention { return_lse: true, ..dense() }), "o: f16[2, 6, 130, 32], lse: f32[2, 6, 130]");
     assert_eq!(outputs(sparse()), "o: f16[2, 6, 130, 32]");
 }
@@ -97,50 +89,53 @@ fn leading_axes_merge_as_far_as_strides_allow() {
 #[test]
 fn linear_refuses_wrong_types() {
     let call = product();
-    refused(Linear { x: view(F32, &[16]), ..call }, "`x` is f32, but must be f16, bf16, e4m3 or e5m2; convert it");
+    refused(Linear { x: unbacked(F32, &[16]), ..call }, "`x` is f32, but must be f16, bf16, e4m3 or e5m2; convert it");
     refused(
-        Linear { weight: view(Bf16, &[8, 16]), ..call },
+        Linear { weight: unbacked(Bf16, &[8, 16]), ..call },
         "`weight` is bf16, but must be f16 for this type of `x`; convert it",
     );
     refused(
-        Linear { weight: view(E5m2, &[8, 16]), ..fp8_product() },
+        Linear { weight: unbacked(E5m2, &[8, 16]), ..fp8_product() },
         "`weight` is e5m2, but must be e4m3 for this type of `x`; convert it",
     );
     refused(Linear { out_dtype: Some(Bf16), ..call }, "`out_dtype` is bf16, but must be f16 or f32 when `x` is f16");
-    refused(Linear { bias: Some(view(F32, &[8])), ..call }, "`bias` is f32, but must be f16, as `x` is; convert it");
     refused(
-        Linear { gate: Some(view(F32, &[8])), ..call },
+        Linear { bias: Some(unbacked(F32, &[8])), ..call },
+        "`bias` is f32, but must be f16, as `x` is; convert it",
+    );
+    refused(
+        Linear { gate: Some(unbacked(F32, &[8])), ..call },
         "`gate` is f32, but must be f16, as the result is; convert it",
     );
-    refused(Linear { x_scale: Some(view(F16, &[])), ..call }, "`x_scale` is f16, but must be f32; convert it");
+    refused(Linear { x_scale: Some(unbacked(F16, &[])), ..call }, "`x_scale` is f16, but must be f32; convert it");
 }
 
 #[test]
 fn linear_refuses_wrong_shapes() {
     let call = product();
-    refused(Linear { x: view(F16, &[]), ..call }, "`x` has no axes, but needs at least one");
+    refused(Linear { x: unbacked(F16, &[]), ..call }, "`x` has no axes, but needs at least one");
     refused(
-        Linear { weight: view(F16, &[16]), ..call },
+        Linear { weight: unbacked(F16, &[16]), ..call },
         "`weight` has shape [16], but must have the axes [outputs, inputs]",
     );
     refused(
-        Linear { weight: view(F16, &[16, 8]), ..call },
+        Linear { weight: unbacked(F16, &[16, 8]), ..call },
         "`weight` has shape [16, 8], but must be [outputs, 16], as `x` has rows of 16",
     );
     refused(
-        Linear { weight: view(F16, &[7, 16]), activation: Some(Activation::Swiglu), ..call },
+        Linear { weight: unbacked(F16, &[7, 16]), activation: Some(Activation::Swiglu), ..call },
         "`weight` has 7 rows, but swiglu needs two equal halves",
     );
     refused(
-        Linear { bias: Some(view(F16, &[9])), ..call },
+        Linear { bias: Some(unbacked(F16, &[9])), ..call },
         "`bias` has shape [9], but must be [8], one for each row of `weight`",
     );
     refused(
-        Linear { residual: Some(view(F16, &[2, 8])), ..call },
+        Linear { residual: Some(unbacked(F16, &[2, 8])), ..call },
         "`residual` has shape [2, 8], but must broadcast to [2, 5, 8], the shape of the result",
     );
     refused(
-        Linear { x_scale: Some(view(F32, &[5, 2])), ..call },
+        Linear { x_scale: Some(unbacked(F32, &[5, 2])), ..call },
         "`x_scale` has shape [5, 2], but must be one number, or one for each row: [2, 5]",
     );
 }
@@ -148,26 +143,32 @@ fn linear_refuses_wrong_shapes() {
 #[test]
 fn attention_refuses_what_does_not_fit() {
     let call = dense();
-    let wide = view(F16, &[1, 1, 8, 300]);
+    let wide = unbacked(F16, &[1, 1, 8, 300]);
     refused(attention(wide, wide, wide), "`q` has head size 300, but at most 256 is supported; use smaller heads");
-    refused(Attention { q: view(F32, &[2, 6, 130, 64]), ..call }, "`q` is f32, but must be f16 or bf16; convert it");
     refused(
-        Attention { v: view(Bf16, &[2, 3, 77, 32]), ..call },
+        Attention { q: unbacked(F32, &[2, 6, 130, 64]), ..call },
+        "`q` is f32, but must be f16 or bf16; convert it",
+    );
+    refused(
+        Attention { v: unbacked(Bf16, &[2, 3, 77, 32]), ..call },
         "`v` is bf16, but must be f16, as `q` is; convert it",
     );
     refused(
-        Attention { q: view(F16, &[130, 64]), ..call },
+        Attention { q: unbacked(F16, &[130, 64]), ..call },
         "`q` has shape [130, 64], but must have the axes [batch, heads, tokens, head size]",
     );
     refused(
-        Attention { k: view(F16, &[1, 3, 77, 64]), ..call },
+        Attention { k: unbacked(F16, &[1, 3, 77, 64]), ..call },
         "`k` has a batch of 1, but `q` has 2; to share keys, broadcast them",
     );
-    refused(Attention { k: view(F16, &[2, 3, 77, 32]), ..call }, "`k` has head size 32, but must have 64, as `q` has");
-    refused(Attention { k: view(F16, &[2, 4, 77, 64]), ..call }, "`k` has 4 heads, which must divide the 6 of `q`");
-    refused(Attention { k: view(F16, &[2, 0, 77, 64]), ..call }, "`k` has 0 heads, which must divide the 6 of `q`");
     refused(
-        Attention { v: view(F16, &[2, 3, 70, 32]), ..call },
+        Attention { k: unbacked(F16, &[2, 3, 77, 32]), ..call },
+        "`k` has head size 32, but must have 64, as `q` has",
+    );
+    refused(Attention { k: unbacked(F16, &[2, 4, 77, 64]), ..call }, "`k` has 4 heads, which must divide the 6 of `q`");
+    refused(Attention { k: unbacked(F16, &[2, 0, 77, 64]), ..call }, "`k` has 0 heads, which must divide the 6 of `q`");
+    refused(
+        Attention { v: unbacked(F16, &[2, 3, 70, 32]), ..call },
         "`v` has shape [2, 3, 70, 32], but must begin [2, 3, 77], as `k` does",
     );
     for scale in [f32::NAN, f32::INFINITY] {
@@ -178,7 +179,7 @@ fn attention_refuses_what_does_not_fit() {
 
 #[test]
 fn attention_refuses_wrong_masks() {
-    let masked = |element, shape: &[usize]| Attention { attn_mask: Some(view(element, shape)), ..dense() };
+    let masked = |element, shape: &[usize]| Attention { attn_mask: Some(unbacked(element, shape)), ..dense() };
     refused(
         Attention { is_causal: true, ..masked(Bool, &[77]) },
         "`attn_mask` cannot be given with `is_causal`; make the mask itself causal",
@@ -198,7 +199,7 @@ fn block_sparse_attention_refuses_wrong_lists() {
         "`block_size` is (64, 0), but each side must be 64 or 128",
     );
     refused(
-        BlockSparseAttention { block_counts: view(I64, &[3]), ..call },
+        BlockSparseAttention { block_counts: unbacked(I64, &[3]), ..call },
         "`block_counts` is i64, but must be i32; convert it",
     );
     refused(
@@ -207,15 +208,15 @@ fn block_sparse_attention_refuses_wrong_lists() {
          heads, query blocks, most]",
     );
     refused(
-        BlockSparseAttention { block_counts: view(I32, &[2, 3, 3]), ..call },
+        BlockSparseAttention { block_counts: unbacked(I32, &[2, 3, 3]), ..call },
         "`block_counts` has shape [2, 3, 3], but must broadcast to [2, 6, 3], which is [batch, heads, query blocks]",
     );
 }
 
 #[test]
 fn wrong_outputs_are_refused() {
-    refused_with(product(), &[view(F16, &[10, 8])], "`y` is f16[10, 8], but must be f16[2, 5, 8]");
-    let o = view(F16, &[2, 6, 130, 32]);
+    refused_with(product(), &[unbacked(F16, &[10, 8])], "`y` is f16[10, 8], but must be f16[2, 5, 8]");
+    let o = unbacked(F16, &[2, 6, 130, 32]);
     refused_with(
         Attention { return_lse: true, ..dense() },
         &[o],

@@ -1,5 +1,9 @@
 //! Draft attention: its map, its route and its result.
 
+mod golden;
+mod plans;
+mod routes;
+
 use crate::approximate::assert_near;
 use crate::memory::{Layout, View};
 use crate::nvfp4_attention::{NVFP4_LIMIT, has_block_scales, kernels_of};
@@ -8,7 +12,7 @@ use crate::rig::{Rig, on_each_device, on_each_gpu};
 use crate::watched::Request;
 use std::sync::Arc;
 use warploom_ops::runtime::Element::{self, Bf16, F16};
-use warploom_ops::runtime::{Device, HostTensor, Stream, Tensor, TensorView, Value};
+use warploom_ops::runtime::{Device, HostTensor, Stream, Tensor, Value};
 use warploom_ops::{DraftAttention, DraftProxy, Error, Operator, PrefixPrecision, StockKernel};
 use warploom_ops::{draft_attention, draft_partition};
 
@@ -117,15 +121,6 @@ fn gaussian(rig: &Rig, element: Element, video: [usize; 3], prefix_tokens: usize
     Call { prefix_tokens, sparsity_ratio: 0.6, ..draft_attention(random(), random(), random(), video) }
 }
 
-/// `change(token, channel, value)` gives each new value.
-fn changed(rig: &Rig, x: View, change: impl Fn(usize, usize, f64) -> f64) -> View {
-    let &[_, _, heads, size] = x.shape() else { panic!("{x:?}") };
-    rig.tensor(x.element(), x.shape(), |at| {
-        let (token, channel) = (at / size / heads, at % size);
-        change(token, channel, rig.at(&x, &[token, at / size % heads, channel]))
-    })
-}
-
 #[test]
 fn every_type_head_size_and_block_size() {
     on_each_device(|rig| {
@@ -181,22 +176,6 @@ fn prefix_queries_may_run_in_8_bits() {
 }
 
 #[test]
-fn every_map_on_blocks_of_one_two_and_many_tokens() {
-    on_each_device(|rig| {
-        for (video, size) in [([4, 1, 1], 64), ([3, 2, 1], 64), ([2, 5, 13], 128)] {
-            let call = gaussian(rig, F16, video, 1, [1, size]);
-            check(rig, Call { diag_jensen: true, ..call });
-            check(rig, Call { maxpool_weight: 0.3, ..call });
-            check(rig, Call { draftmap_proxy: DraftProxy::KTailR1, ..call });
-            check(rig, Call { draftmap_proxy: DraftProxy::KTailR2, ..call });
-        }
-        let call = Call { query_block_size: 128, ..gaussian(rig, Bf16, [3, 9, 11], 0, [1, 64]) };
-        check(rig, Call { diag_jensen: true, ..call });
-        check(rig, Call { maxpool_weight: 1.0, ..call });
-    });
-}
-
-#[test]
 fn whole_blocks_of_prefix_and_video() {
     on_each_device(|rig| {
         for query_block_size in [64, 128] {
@@ -220,48 +199,10 @@ fn tiny_grids() {
 }
 
 #[test]
-fn ties_go_to_the_earlier_pair() {
-    on_each_device(|rig| {
-        // The map has several parts and tiles, and each class ends in another part.
-        let call = gaussian(rig, F16, [67, 1, 1], 0, [1, 64]);
-        let level = changed(rig, call.q, |_, _, _| 0.0);
-        let routes = check(rig, Call { q: level, sparsity_ratio: 0.7, int8_ratio: 0.9, fp16_ratio: 0.1, ..call });
-        assert_eq!(routes[0], [vec![3; 135], vec![2; 1212], vec![0; 67 * 67 - 1347]].concat());
-    });
-}
-
-#[test]
-fn the_budget_may_end_among_subnormal_shares_or_zeros() {
-    on_each_device(|rig| {
-        let call = gaussian(rig, F16, [20, 1, 1], 0, [1, 64]);
-        let call =
-            Call { q: changed(rig, call.q, |_, _, value| 8.0 * value), int8_ratio: 0.0, fp16_ratio: 1.0, ..call };
-        let mut map = Head::new(rig, &call, 0).map();
-        map.sort_by(|a, b| b.total_cmp(a));
-        for (kept, is_zero) in [(200, false), (380, true)] {
-            assert!(map[kept] < 2f64.powi(-14) && (map[kept] == 0.0) == is_zero, "{}", map[kept]);
-            check(rig, Call { sparsity_ratio: 1.0 - kept as f64 / 400.0, ..call });
-        }
-    });
-}
-
-#[test]
-fn anchors_displace_the_worst_pairs() {
-    on_each_device(|rig| {
-        // Three patches in a row make 7 anchors in each frame.
-        let call = Call { enable_anchors: true, ..gaussian(rig, Bf16, [2, 1, 130], 0, [1, 64]) };
-        let only_anchors = check(rig, Call { sparsity_ratio: 1.0 - 14.0 / 36.0, ..call });
-        assert_eq!(only_anchors[0][..12], [2, 2, 0, 0, 0, 0, 2, 2, 2, 0, 0, 0]);
-        check(rig, Call { sparsity_ratio: 0.4, fp16_ratio: 0.2, int8_ratio: 0.8, ..call });
-        check(rig, Call { q: changed(rig, call.q, |_, _, _| 0.0), sparsity_ratio: 0.5, ..call });
-    });
-}
-
-#[test]
 fn smoothing_removes_a_shared_key_offset_from_every_class_alike() {
     on_each_device(|rig| {
         let call = gaussian(rig, F16, [2, 7, 9], 40, [1, 128]);
-        let k = changed(rig, call.k, |_, channel, value| value + if channel % 2 == 0 { 40.0 } else { -40.0 });
+        let k = rig.changed(call.k, |_, channel, value| value + if channel % 2 == 0 { 40.0 } else { -40.0 });
         check(rig, Call { k, smooth_k: true, sparsity_ratio: 0.0, int8_ratio: 0.75, fp16_ratio: 0.25, ..call });
         let call = Call { k, smooth_k: true, sparsity_ratio: 0.0, int8_ratio: 0.0, fp16_ratio: 0.25, ..call };
         check(rig, Call { mxfp8_ratio: 0.75, ..call });
@@ -315,86 +256,6 @@ fn even_the_first_call_on_a_grid_only_launches_on_its_stream() {
     });
 }
 
-fn described(shape: &[usize], video: [usize; 3], prefix_tokens: usize) -> Call {
-    let view = TensorView::contiguous(0, Bf16, shape).unwrap();
-    Call { prefix_tokens, ..draft_attention(view, view, view, video) }
-}
-
-#[test]
-fn scratch_keeps_to_its_budget() {
-    let call = described(&[1, 37775, 56, 128], [37, 24, 42], 479);
-    // A pair has a logit, a share, and a place in two lists.
-    let (padded, maps_and_lists) = (3 * 600 * 64 * 56 * 128 * 2, 56 * 600 * 600 * (4 + 2 + 4 + 4));
-    assert!(call.scratch_bytes().unwrap() <= padded * 6 / 10 + maps_and_lists);
-    let none = Call { int8_ratio: 0.0, prefix_query_precision: PrefixPrecision::Int8, ..call };
-    for alone in
-        [Call { fp16_ratio: 1.0, ..none }, Call { nvfp4_ratio: 1.0, ..none }, Call { mxfp8_ratio: 1.0, ..none }]
-    {
-        assert!(alone.scratch_bytes().unwrap() <= padded * 6 / 10 + maps_and_lists, "{alone:?}");
-    }
-    let mixed = Call { int8_ratio: 0.9, fp16_ratio: 0.1, ..call };
-    assert!(mixed.scratch_bytes().unwrap() <= padded * 12 / 10 + maps_and_lists);
-}
-
-#[test]
-fn a_bad_option_is_named() {
-    let call = described(&[1, 263, 2, 64], [2, 10, 13], 3);
-    let (tails, int8_prefix) = (DraftProxy::KTailR1, PrefixPrecision::Int8);
-    let refused = [
-        ("q", described(&[2, 263, 2, 64], [2, 10, 13], 3)),
-        ("q", described(&[1, 263, 2, 96], [2, 10, 13], 3)),
-        ("k", Call { k: call.k.slice(2, 0..1).unwrap(), ..call }),
-        ("video_shape", Call { prefix_tokens: 4, ..call }),
-        ("video_shape", described(&[1, 3, 2, 64], [0, 10, 13], 3)),
-        ("video_shape", described(&[1, 3, 2, 64], [2, 0, 13], 3)),
-        ("video_shape", described(&[1, 1 << 20, 2, 64], [1, 1 << 10, 1 << 10], 0)),
-        ("video_shape", described(&[1, 1 << 20, 2, 64], [1 << 20, 1, 1], 0)),
-        ("video_shape", Call { video_shape: [usize::MAX; 3], ..call }),
-        ("sparsity_ratio", Call { sparsity_ratio: 1.0, ..call }),
-        ("sparsity_ratio", Call { sparsity_ratio: -0.1, ..call }),
-        ("sparsity_ratio", Call { sparsity_ratio: f64::NAN, ..call }),
-        ("query_block_size", Call { query_block_size: 32, ..call }),
-        ("fp16_ratio", Call { fp16_ratio: -0.5, int8_ratio: 1.5, ..call }),
-        ("int8_ratio", Call { fp16_ratio: 1e-5, ..call }),
-        ("mxfp8_ratio", Call { int8_ratio: 0.5, mxfp8_ratio: 0.5, ..call }),
-        ("prefix_kv_precision", Call { prefix_kv_precision: PrefixPrecision::Mxfp8, ..call }),
-        ("prefix_kv_precision", Call { int8_ratio: 0.0, mxfp8_ratio: 1.0, prefix_kv_precision: int8_prefix, ..call }),
-        ("maxpool_weight", Call { maxpool_weight: 1.5, ..call }),
-        ("diag_jensen", Call { diag_jensen: true, maxpool_weight: 0.5, ..call }),
-        ("maxpool_weight", Call { maxpool_weight: 0.5, draftmap_proxy: tails, ..call }),
-        ("draftmap_proxy", Call { draftmap_proxy: tails, query_block_size: 128, ..call }),
-        ("nvfp4_scales", Call { nvfp4_scales: [1.0, 0.0, 1.0], ..call }),
-        ("nvfp4_scales", Call { nvfp4_scales: [1.0, 1.0, f64::INFINITY], ..call }),
-        ("enable_anchors", Call { enable_anchors: true, ..call }),
-    ];
-    call.outputs().unwrap();
-    for (expected, call) in refused {
-        let outcome = call.outputs();
-        assert!(matches!(outcome, Err(Error::Argument { name, .. }) if name == expected), "{expected}: {outcome:?}");
-    }
-    assert!(DraftProxy::named("median").unwrap_err().to_string().contains("mean, k_tail_r1 or k_tail_r2"));
-}
-
-#[test]
-fn patches_are_even_and_connected() {
-    for (height, width) in
-        (1..=24).flat_map(|height| [1, 2, 7, 19, 40].map(|width| (height, width))).chain([(135, 240)])
-    {
-        let owners = draft_partition(height, width, 64).unwrap();
-        let count = owners.len().div_ceil(64);
-        for patch in 0..count {
-            let mut reached = vec![owners.iter().position(|&owner| owner == patch).unwrap()];
-            let mut left: Vec<_> = (reached[0] + 1..owners.len()).filter(|&cell| owners[cell] == patch).collect();
-            assert!((owners.len() / count..=owners.len().div_ceil(count)).contains(&(left.len() + 1)));
-            while let Some(a) = reached.pop() {
-                let touches = |b: &mut usize| (a / width).abs_diff(*b / width) + (a % width).abs_diff(*b % width) == 1;
-                reached.extend(left.extract_if(.., touches));
-            }
-            assert!(left.is_empty(), "patch {patch} of {height} × {width}");
-        }
-    }
-}
-
 #[test]
 #[ignore = "needs a GPU"]
 fn draft_attention_at_real_size() {
@@ -406,80 +267,4 @@ fn draft_attention_at_real_size() {
             println!("{}: head {head} of draft attention: relative L2 error {error:.2e}", rig.name);
         }
     });
-}
-
-mod golden {
-    use super::*;
-    use crate::vectors::Case;
-
-    /// For these correlated inputs.
-    const LIMITS: [f64; 4] = [0.004, 0.010, 0.020, 0.090];
-
-    fn call_of(rig: &Rig, case: &Case) -> Call {
-        let ([q, k, v], args) = (case.inputs(rig), case.arguments());
-        let call = draft_attention(q, k, v, serde_json::from_value(args["video_shape"].clone()).unwrap());
-        let number = |name: &str, default| args[name].as_f64().unwrap_or(default);
-        Call {
-            prefix_tokens: number("prefix_tokens", 0.0) as usize,
-            sparsity_ratio: number("sparsity_ratio", call.sparsity_ratio),
-            query_block_size: number("query_block_size", 64.0) as usize,
-            nvfp4_ratio: number("nvfp4_ratio", 0.0),
-            int8_ratio: number("int8_ratio", 1.0),
-            fp16_ratio: number("fp16_ratio", 0.0),
-            draftmap_proxy: args["draftmap_proxy"]
-                .as_str()
-                .map_or(DraftProxy::Mean, |name| DraftProxy::named(name).unwrap()),
-            diag_jensen: args["diag_jensen"] == true,
-            maxpool_weight: number("maxpool_weight", 0.0),
-            enable_anchors: args["enable_anchors"] == true,
-            ..call
-        }
-    }
-
-    #[test]
-    #[ignore = "needs WARPLOOM_VECTORS"]
-    fn draft_attention_matches() {
-        let names =
-            ["default", "anchors", "empty-rows", "jensen", "k-tail-r1", "k-tail-r2", "maxpool", "mixed", "q128"];
-        on_each_device(|rig| {
-            for name in names {
-                let case = Case::open(&format!("draft_attention--{name}"));
-                let call = call_of(rig, &case);
-                let found = run(rig, &call, Layout::Contiguous);
-                assert_maps_agree(&found.maps.concat(), &case.values("draft_map"));
-                assert!(
-                    found.routes.concat().into_iter().map(f64::from).eq(case.values("route")),
-                    "the route of {name}"
-                );
-                let (size, values, expected) = (found.o.shape()[3], rig.values(&found.o), case.values("out"));
-                let is_zero = |row: &[f64]| row.iter().all(|&value| value == 0.0);
-                assert!(
-                    values.chunks(size).zip(expected.chunks(size)).all(|(row, wanted)| is_zero(row) == is_zero(wanted))
-                );
-                let error = assert_near(&values, &expected, limit(rig, &call, LIMITS), name);
-                println!("{}: {name}: relative L2 error {error:.4}", rig.name);
-                rig.retire(&[found.o]).unwrap();
-                // Without anchors, the classes do not change which pairs are kept.
-                let none = Call { int8_ratio: 0.0, fp16_ratio: 0.0, nvfp4_ratio: 0.0, ..call };
-                for call in [Call { nvfp4_ratio: 1.0, ..none }, Call { mxfp8_ratio: 1.0, ..none }] {
-                    if ["default", "empty-rows", "q128"].contains(&name) {
-                        let error = assert_near(&rig.compute(&call)[0], &expected, limit(rig, &call, LIMITS), call);
-                        println!("{}: {name}, {} in NVFP4: relative L2 error {error:.4}", rig.name, call.nvfp4_ratio);
-                    }
-                }
-            }
-        });
-    }
-
-    #[test]
-    #[ignore = "needs WARPLOOM_VECTORS"]
-    fn draft_partition_matches() {
-        let case = Case::open("draft_partition--grids");
-        let grids: Vec<[usize; 3]> = serde_json::from_value(case.arguments()["grids"].clone()).unwrap();
-        assert!(!grids.is_empty());
-        for [height, width, size] in grids {
-            let (name, owners) = (format!("{height}x{width}_c{size}"), draft_partition(height, width, size).unwrap());
-            assert!(owners.into_iter().map(|owner| owner as f64).eq(case.values(&name)), "{name}");
-        }
-    }
 }

@@ -1,5 +1,5 @@
 use crate::approximate::assert_near;
-use crate::memory::{Layout, View};
+use crate::memory::{Layout, View, unbacked};
 use crate::reference::flux as reference;
 use crate::rig::{Rig, on_each_device};
 use warploom_ops::runtime::Element::{self, Bf16, E4m3, E5m2, F16, F32};
@@ -159,10 +159,10 @@ fn no_tokens_or_no_batch() {
 
 #[test]
 fn the_scratch_of_a_real_block_is_under_half_of_what_the_eager_one_holds() {
-    let view = |element, shape: &[usize]| TensorView::contiguous(0, element, shape).unwrap();
-    let layer = |shape: [usize; 2]| Layer { weight: view(E4m3, &shape), scale: None, bias: view(Bf16, &shape[..1]) };
-    let (x, layers) = (view(Bf16, &[1, 4608, 3072]), [layer([9216, 3072]), layer([21504, 3072])]);
-    let prepare = ssb_prepare(x, view(Bf16, &[1, 3072]), None, layers, [view(Bf16, &[128]); 2]);
+    let layer =
+        |shape: [usize; 2]| Layer { weight: unbacked(E4m3, &shape), scale: None, bias: unbacked(Bf16, &shape[..1]) };
+    let (x, layers) = (unbacked(Bf16, &[1, 4608, 3072]), [layer([9216, 3072]), layer([21504, 3072])]);
+    let prepare = ssb_prepare(x, unbacked(Bf16, &[1, 3072]), None, layers, [unbacked(Bf16, &[128]); 2]);
     // The first product, its GELUs, and the second's concatenated input.
     let eager = 4608 * (21504 + 12288 + 15360) * 2;
     assert!(in_fp8(flux_single_block(prepare, layer([3072, 15360]))).scratch_bytes().unwrap() < eager / 2);
@@ -170,29 +170,29 @@ fn the_scratch_of_a_real_block_is_under_half_of_what_the_eager_one_holds() {
 
 #[test]
 fn what_does_not_fit_is_refused_by_name() {
-    let view = |element, shape: &[usize]| TensorView::contiguous(0, element, shape).unwrap();
-    let layer = |shape: [usize; 2]| Layer { weight: view(F16, &shape), scale: None, bias: view(F16, &shape[..1]) };
-    let (x, norms) = (view(F16, &[2, 9, 128]), [view(F16, &[128]); 2]);
-    let prepare = ssb_prepare(x, view(F16, &[2, 128]), None, [layer([384, 128]), layer([400, 128])], norms);
+    let layer =
+        |shape: [usize; 2]| Layer { weight: unbacked(F16, &shape), scale: None, bias: unbacked(F16, &shape[..1]) };
+    let (x, norms) = (unbacked(F16, &[2, 9, 128]), [unbacked(F16, &[128]); 2]);
+    let prepare = ssb_prepare(x, unbacked(F16, &[2, 128]), None, [layer([384, 128]), layer([400, 128])], norms);
     let refused = |prepare, linear2, message: &str| {
         let error = flux_single_block(prepare, layer(linear2)).outputs().unwrap_err().to_string();
         assert!(error.starts_with(message), "{error}");
     };
     refused(prepare, [128, 136], "`l2w` has shape [128, 136], but `x` and the MLP's width need [128, 144]");
-    let scaled = Layer { scale: Some(view(F32, &[400])), ..prepare.linear1 };
+    let scaled = Layer { scale: Some(unbacked(F32, &[400])), ..prepare.linear1 };
     let (far, deep) =
         ([ModulationRange { start: 0, end: 9, row: 1 }], [ModulationRange { start: 0, end: 9, row: 0 }; 9]);
     for (prepare, message) in [
-        (SsbPrepare { x: view(F32, &[2, 9, 128]), ..prepare }, "`x` is f32, but must be f16 or bf16"),
+        (SsbPrepare { x: unbacked(F32, &[2, 9, 128]), ..prepare }, "`x` is f32, but must be f16 or bf16"),
         (
-            SsbPrepare { x: view(F16, &[2, 9, 192]), ..prepare },
+            SsbPrepare { x: unbacked(F16, &[2, 9, 192]), ..prepare },
             "`x` has 192 channels, but must have whole heads of 128",
         ),
-        (SsbPrepare { q_norm_w: view(F16, &[64]), ..prepare }, "`q_norm_w` has shape [64], but must have [128]"),
-        (SsbPrepare { vec: view(F16, &[3, 128]), ..prepare }, "`vec` has shape [3, 1, 128], but must broadcast"),
-        (SsbPrepare { vec: view(F16, &[2, 2, 128]), ..prepare }, "`vec` has 2 rows for each batch"),
+        (SsbPrepare { q_norm_w: unbacked(F16, &[64]), ..prepare }, "`q_norm_w` has shape [64], but must have [128]"),
+        (SsbPrepare { vec: unbacked(F16, &[3, 128]), ..prepare }, "`vec` has shape [3, 1, 128], but must broadcast"),
+        (SsbPrepare { vec: unbacked(F16, &[2, 2, 128]), ..prepare }, "`vec` has 2 rows for each batch"),
         (
-            SsbPrepare { pe: Some(view(F32, &[8, 64, 2])), ..prepare },
+            SsbPrepare { pe: Some(unbacked(F32, &[8, 64, 2])), ..prepare },
             "`pe` has shape [8, 64, 2], but must have [2 or 1",
         ),
         (SsbPrepare { linear1: layer([384, 128]), ..prepare }, "`l1w` has shape [384, 128], but must have [384 + MLP"),

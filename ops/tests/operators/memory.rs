@@ -69,6 +69,16 @@ impl Layout {
     }
 }
 
+/// A view with no memory behind it, for a call that is checked or planned but never run.
+pub fn unbacked(element: Element, shape: &[usize]) -> View {
+    at(0, element, shape)
+}
+
+/// As [`unbacked`]. Views in different places do not overlap.
+pub fn at(place: u64, element: Element, shape: &[usize]) -> View {
+    TensorView::contiguous(place << 40, element, shape).unwrap()
+}
+
 pub struct Memory {
     device: Arc<dyn Device>,
     buffers: RefCell<Vec<Buffer>>,
@@ -103,6 +113,12 @@ impl Memory {
     pub fn tensor(&self, element: Element, shape: &[usize], value: impl FnMut(usize) -> f64) -> View {
         let bytes = HostTensor::from_fn(element, shape, value).bytes().to_vec();
         TensorView::contiguous(self.store(bytes), element, shape).unwrap()
+    }
+
+    /// `change` takes the number of a row, which for one head is the token; the channel; and the value.
+    pub fn changed(&self, view: View, change: impl Fn(usize, usize, f64) -> f64) -> View {
+        let (values, size) = (self.values(&view), view.shape()[view.shape().len() - 1]);
+        self.tensor(view.element(), view.shape(), |index| change(index / size, index % size, values[index]))
     }
 
     pub fn next_seed(&self) -> u64 {
@@ -154,6 +170,12 @@ impl Memory {
         let decode = |bytes: &[u8]| Literal(bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)));
         self.visit(view, outer, length, |bytes| values.push(view.element().decode(decode(bytes))));
         values
+    }
+
+    /// In row-major order.
+    pub fn values(&self, view: &View) -> Vec<f64> {
+        let (&length, leading) = view.shape().split_last().unwrap();
+        indices(leading).flat_map(|row| self.line(view, &row, length)).collect()
     }
 
     pub fn at(&self, view: &TensorView, index: &[usize]) -> f64 {

@@ -1,8 +1,7 @@
 use crate::approximate::assert_near;
-use crate::memory::Layout;
+use crate::memory::{Layout, unbacked};
 use crate::rig::on_each_device;
 use warploom_ops::runtime::Element::{Bf16, F16, I32};
-use warploom_ops::runtime::TensorView;
 use warploom_ops::{Operator, modulate_rows};
 
 #[test]
@@ -29,12 +28,11 @@ fn each_token_takes_its_row_or_none() {
 
 #[test]
 fn what_does_not_fit_is_refused_by_name() {
-    let view = |element, shape: &[usize]| TensorView::contiguous(0, element, shape).unwrap();
-    let (x, table, rows) = (view(F16, &[5, 8]), view(F16, &[3, 8]), view(I32, &[5]));
+    let (x, table, rows) = (unbacked(F16, &[5, 8]), unbacked(F16, &[3, 8]), unbacked(I32, &[5]));
     for (call, message) in [
         (modulate_rows(x, table, x, rows), "`shift` has shape [5, 8], but must have [3, 8]"),
-        (modulate_rows(x, view(Bf16, &[3, 8]), table, rows), "`scale` is bf16, but must be f16"),
-        (modulate_rows(x, table, table, view(I32, &[4])), "`rows` has shape [4], but `x` has 5 tokens"),
+        (modulate_rows(x, unbacked(Bf16, &[3, 8]), table, rows), "`scale` is bf16, but must be f16"),
+        (modulate_rows(x, table, table, unbacked(I32, &[4])), "`rows` has shape [4], but `x` has 5 tokens"),
     ] {
         let error = call.outputs().unwrap_err().to_string();
         assert!(error.starts_with(message), "{error}");

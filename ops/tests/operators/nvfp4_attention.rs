@@ -2,7 +2,6 @@
 
 use crate::approximate::assert_near;
 use crate::attention::{grouped, one_head, random_mask};
-use crate::low_bit::changed;
 use crate::memory::Layout;
 use crate::rig::{Rig, on_each_device};
 use crate::watched::Request;
@@ -93,8 +92,8 @@ fn what_keys_or_a_block_of_queries_share_costs_no_accuracy() {
     on_each_blackwell(|rig| {
         let call = one_head(rig, F16, 200, 300, 64);
         let offsets = rig.values(&rig.normal(F32, &[2, 64], 1.0));
-        let q = changed(rig, call.q, |token, channel, value| value + 4.0 * offsets[token / 128 * 64 + channel]);
-        let k = changed(rig, call.k, |_, channel, value| value + 40.0 * offsets[channel]);
+        let q = rig.changed(call.q, |token, channel, value| value + 4.0 * offsets[token / 128 * 64 + channel]);
+        let k = rig.changed(call.k, |_, channel, value| value + 40.0 * offsets[channel]);
         check(rig, Attention { q, k, ..call }, NVFP4_LIMIT);
     });
 }
@@ -103,7 +102,7 @@ fn what_keys_or_a_block_of_queries_share_costs_no_accuracy() {
 fn any_magnitude_suits_the_scales() {
     on_each_blackwell(|rig| {
         let call = one_head(rig, Bf16, 70, 140, 64);
-        let times = |view, factor: f64| changed(rig, view, |_, _, value| value * factor);
+        let times = |view, factor: f64| rig.changed(view, |_, _, value| value * factor);
         check(
             rig,
             Attention { q: times(call.q, 1e5), k: times(call.k, 1e-5), v: times(call.v, 1e-9), ..call },

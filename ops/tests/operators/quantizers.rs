@@ -1,7 +1,7 @@
 //! What differs between targets in the quantizers: above all the conversions that older GPUs do in software.
 //! The Python tests have the shapes, strides and refusals.
 
-use crate::memory::{Layout, View, indices};
+use crate::memory::{Layout, View};
 use crate::rig::{Rig, on_each_device};
 use warploom_ops::runtime::Element::{self, Bf16, E4m3, E5m2, F16, F32, U8};
 use warploom_ops::runtime::{Stream, TensorView};
@@ -52,11 +52,6 @@ fn run(rig: &Rig, call: &impl Operator) -> Vec<View> {
     outputs
 }
 
-fn values(rig: &Rig, view: &View) -> Vec<f64> {
-    let (&length, leading) = view.shape().split_last().unwrap();
-    indices(leading).flat_map(|row| rig.line(view, &row, length)).collect()
-}
-
 #[track_caller]
 fn assert_same(got: Vec<f64>, wanted: impl IntoIterator<Item = f64>) {
     let wanted: Vec<_> = wanted.into_iter().collect();
@@ -73,7 +68,7 @@ fn every_16_bit_number_rounds_to_fp8() {
         for (element, output_type) in [(F16, E4m3), (F16, E5m2), (Bf16, E4m3), (Bf16, E5m2)] {
             let (all, format) = (every_value(element), Format::of(output_type));
             let y = run(rig, &QuantizePerTensorFp8 { x: upload(rig, element, 256, &all), scale, output_type })[0];
-            assert_same(values(rig, &y), all.iter().map(|&x| format.round(x)));
+            assert_same(rig.values(&y), all.iter().map(|&x| format.round(x)));
         }
     });
 }
@@ -87,7 +82,7 @@ fn every_fp8_code_widens() {
             let positive = [&Format::of(element).0, specials].concat();
             for output_type in [F16, Bf16, F32] {
                 let y = run(rig, &DequantizePerTensorFp8 { x, scale, output_type })[0];
-                assert_same(values(rig, &y), positive.iter().copied().chain(positive.iter().map(|x| -x)));
+                assert_same(rig.values(&y), positive.iter().copied().chain(positive.iter().map(|x| -x)));
             }
         }
     });
@@ -108,10 +103,10 @@ fn every_16_bit_number_rounds_to_e2m1() {
             };
             let wanted = || blocks.iter().map(|&x| format.round(x));
             let decode = |code: u8| format.0[usize::from(code & 7)] * if code & 8 == 0 { 1.0 } else { -1.0 };
-            let pairs = values(rig, &qx).into_iter().flat_map(|byte| [byte as u8 >> 4, byte as u8 & 15]);
+            let pairs = rig.values(&qx).into_iter().flat_map(|byte| [byte as u8 >> 4, byte as u8 & 15]);
             assert_same(pairs.map(decode).collect(), wanted());
             let back = DequantizeNvfp4 { output_type: element, ..dequantize_nvfp4(qx, scale, block_scales) };
-            assert_same(values(rig, &run(rig, &back)[0]), wanted());
+            assert_same(rig.values(&run(rig, &back)[0]), wanted());
         }
     });
 }
@@ -123,7 +118,7 @@ fn every_e8m0_scale_widens() {
         let (qx, block_scales) = (rig.tensor(E4m3, &[32, 256], |_| 1.0), run(rig, &to_blocked(plain))[0]);
         let y = run(rig, &DequantizeMxfp8 { qx, block_scales, output_type: F32 })[0];
         let power = |biased| if biased == 255 { f64::NAN } else { 2f64.powi(biased - 127) };
-        assert_same(values(rig, &y), (0..256 * 32).map(|at| power(at / 32)));
+        assert_same(rig.values(&y), (0..256 * 32).map(|at| power(at / 32)));
     });
 }
 
@@ -137,7 +132,7 @@ fn mxfp8_scales_round_up_in_every_binade() {
         let tiled = run(rig, &quantize_mxfp8(x))[1];
         let scales = run(rig, &from_blocked(tiled, largest.len() / 4, 4))[0];
         let least = |size: &f64| (-127..128).map(|exponent| 2f64.powi(exponent)).find(|power| 448.0 * power >= *size);
-        assert_same(values(rig, &scales), largest.iter().filter_map(least));
+        assert_same(rig.values(&scales), largest.iter().filter_map(least));
     });
 }
 
@@ -150,7 +145,7 @@ fn rows_are_activated_rotated_and_quantized() {
         for (input_act, group, columns) in cases.into_iter().chain([(Some(RmsNorm), 1024, 1024), (None, 4096, 12288)]) {
             let halves = if matches!(input_act, Some(Swiglu | Situ)) { 2 } else { 1 };
             let (x, weight) = (rig.normal(F32, &[1, halves * columns], 3.0), rig.random(F32, &[columns]));
-            let (row, weights) = (values(rig, &x), values(rig, &weight));
+            let (row, weights) = (rig.values(&x), rig.values(&weight));
             let rms = (row.iter().map(|x| x * x).sum::<f64>() / columns as f64 + 0.5).sqrt();
             let activate = |at: usize| match (input_act, row[at], row[at + (halves - 1) * columns]) {
                 (None, x, _) => x,
@@ -163,9 +158,9 @@ fn rows_are_activated_rotated_and_quantized() {
             let (input_act_weight, convrot_groupsize) = (Some(weight), (group > 1).then_some(group));
             let plain = QuantizeInt8Rowwise { input_act_eps: 0.5, ..quantize_int8_rowwise(x) };
             let outputs = run(rig, &QuantizeInt8Rowwise { input_act, input_act_weight, convrot_groupsize, ..plain });
-            let (scale, largest) = (values(rig, &outputs[1])[0], wanted.iter().fold(0.0, |most, x| x.abs().max(most)));
+            let (scale, largest) = (rig.values(&outputs[1])[0], wanted.iter().fold(0.0, |most, x| x.abs().max(most)));
             assert!((127.0 * scale / largest - 1.0).abs() < 1e-5, "{input_act:?} {group}: the scale is {scale}");
-            let is_nearest = values(rig, &outputs[0]).iter().zip(wanted).all(|(q, x)| (q - x / scale).abs() < 0.501);
+            let is_nearest = rig.values(&outputs[0]).iter().zip(wanted).all(|(q, x)| (q - x / scale).abs() < 0.501);
             assert!(is_nearest, "{input_act:?} {group}");
         }
     });
@@ -193,20 +188,20 @@ fn norms_rope_and_int8_run_in_every_type() {
             let (x, twos) =
                 (rig.tensor(element, &[1, 1, 2, 16], |at| 4.0 * sign(at)), rig.tensor(element, &[16], |_| 2.0));
             let y = run(rig, &Adaln { eps: 0.0, ..adaln(x, twos, twos) })[0];
-            assert_same(values(rig, &y), (0..32).map(|at| 3.0 * sign(at) + 2.0));
+            assert_same(rig.values(&y), (0..32).map(|at| 3.0 * sign(at) + 2.0));
             let table = rig.tensor(F32, &[1, 1, 1, 8, 2, 2], |at| [0.0, -1.0, 1.0, 0.0][at % 4]);
             for (split_half, apart) in [(false, 1), (true, 8)] {
                 let y = run(rig, &Rope { split_half, epsilon: 0.0, ..rms_rope1(x, table, twos) })[0];
                 assert_same(
-                    values(rig, &y),
+                    rig.values(&y),
                     (0..32).map(|at| sign(at ^ apart) * if at & apart == 0 { -2.0 } else { 2.0 }),
                 );
             }
             for q in [run(rig, &quantize_int8_rowwise(x))[0], run(rig, &quantize_int8_tensorwise(x))[0]] {
-                assert_same(values(rig, &q), (0..32).map(|at| 127.0 * sign(at)));
+                assert_same(rig.values(&q), (0..32).map(|at| 127.0 * sign(at)));
             }
             let y = run(rig, &stochastic_rounding_fp8(x, rig.tensor(U8, x.shape(), |at| at as f64)))[0];
-            assert_same(values(rig, &y), values(rig, &x));
+            assert_same(rig.values(&y), rig.values(&x));
         }
     });
 }
@@ -228,7 +223,7 @@ fn rows_may_lie_beyond_32_bit_offsets() {
                 run(rig, &apply_rope1(heads, table)),
                 run(rig, &rms_rope_split_half1(heads, table, weight)),
             ];
-            outputs.iter().flat_map(|own| values(rig, &own[0])).collect::<Vec<_>>()
+            outputs.iter().flat_map(|own| rig.values(&own[0])).collect::<Vec<_>>()
         };
         assert_same(results(rig.far_apart([near], 1 << 24).0[0]), results(near));
         for element in [U8, Element::I8] {
@@ -238,7 +233,7 @@ fn rows_may_lie_beyond_32_bit_offsets() {
                     U8 => vec![run(rig, &to_blocked(x)), run(rig, &swap_nibbles(x))],
                     _ => vec![run(rig, &dequantize_int8_simple(x, scale))],
                 };
-                outputs.iter().flat_map(|own| values(rig, &own[0])).collect::<Vec<_>>()
+                outputs.iter().flat_map(|own| rig.values(&own[0])).collect::<Vec<_>>()
             };
             assert_same(results(rig.far_apart([near], 1 << 24).0[0]), results(near));
         }

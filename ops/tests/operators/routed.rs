@@ -1,11 +1,11 @@
 //! Running and judging the operators that choose their own blocks, and what must hold for all of them.
 
 use crate::approximate::assert_near;
-use crate::memory::{Layout, View, indices};
+use crate::memory::{Layout, View, indices, unbacked};
 use crate::reference::routed::{BLOCK, Routed};
 use crate::rig::{Rig, on_each_device, on_each_gpu};
 use warploom_ops::runtime::Element::{self, Bf16};
-use warploom_ops::runtime::{Device, Stream, TensorView};
+use warploom_ops::runtime::{Device, Stream};
 use warploom_ops::{
     Error, Operator, Output, Precision, SolAttention, SolAttentionRows, SpikeAttention, sol_attn, sol_attn_rows,
     spike_attention,
@@ -111,10 +111,6 @@ pub fn refused(argument: &str, call: impl Operator) {
 }
 
 /// A view with no memory behind it.
-pub fn unbacked(element: Element, shape: &[usize]) -> View {
-    TensorView::contiguous(0, element, shape).unwrap()
-}
-
 pub fn spike_of([q, k, v]: [View; 3]) -> SpikeAttention<'static> {
     let [q, k, v] = [q, k, v].map(|view| view.transpose(1, 2).unwrap());
     spike_attention(q, k, v)

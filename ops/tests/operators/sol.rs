@@ -1,8 +1,12 @@
+//! Sol attention: its routes and its results.
+
+mod golden;
+
 use crate::approximate::assert_near;
-use crate::memory::{Layout, View};
+use crate::memory::{Layout, unbacked};
 use crate::reference::routed::{BLOCK, INT8_LIMIT, Routed};
 use crate::rig::{Rig, on_each_device};
-use crate::routed::{check, refused, run, smooth, unbacked};
+use crate::routed::{check, refused, run, smooth};
 use warploom_ops::runtime::Device;
 use warploom_ops::runtime::Element::{Bf16, Bool, F16, F32, I32};
 use warploom_ops::runtime::{Stream, Value};
@@ -14,12 +18,6 @@ use warploom_ops::{
 fn one_head(rig: &Rig, tokens: usize) -> SolAttention<'static> {
     let [q, k, v] = smooth(rig, Bf16, [1, tokens, 1, 128]);
     sol_attn(q, k, v)
-}
-
-/// A one-head tensor with each value changed, given its token and channel.
-fn changed(rig: &Rig, view: View, change: impl Fn(usize, usize, f64) -> f64) -> View {
-    let value = |token, channel| change(token, channel, rig.at(&view, &[0, token, 0, channel]));
-    rig.tensor(view.element(), view.shape(), |index| value(index / 128, index % 128))
 }
 
 #[test]
@@ -46,7 +44,7 @@ fn the_lists_may_stay_in_scratch() {
 fn top_k_keeps_all_ties() {
     on_each_device(|rig| {
         let call = one_head(rig, 9 * BLOCK);
-        let k = changed(rig, call.k, |token, channel, _| rig.at(&call.k, &[0, token % (3 * BLOCK), 0, channel]));
+        let k = rig.changed(call.k, |token, channel, _| rig.at(&call.k, &[0, token % (3 * BLOCK), 0, channel]));
         let routes = check(rig, SolAttention { k, topk_ratio: 0.1, ..call }).routes;
         assert!(routes[0][3..6] == routes[0][6..] && routes[0][6..].contains(&true), "{routes:?}");
     });
@@ -123,7 +121,7 @@ fn dead_tokens_may_hold_anything() {
     let (given, live) = ([64, -3, 17, 999, 1, 40], [64, 1, 17, 64, 1, 10]);
     on_each_device(|rig| {
         let spoil = |token: usize, _, value| if token % BLOCK < live[token / BLOCK] { value } else { f64::NAN };
-        let [q, k, v] = smooth(rig, F16, [1, 330, 1, 128]).map(|view| changed(rig, view, spoil));
+        let [q, k, v] = smooth(rig, F16, [1, 330, 1, 128]).map(|view| rig.changed(view, spoil));
         let (block_len, coarse_gate) = (Some(rig.tensor(I32, &[6], |block| given[block].into())), Some(v));
         check(rig, SolAttention { block_len, ..sol_attn(q, k, v) });
         check(
@@ -137,9 +135,9 @@ fn dead_tokens_may_hold_anything() {
 fn an_outlier_channel_and_a_shared_key_offset() {
     on_each_device(|rig| {
         let [q, k, v] = smooth(rig, F16, [1, 330, 1, 128]);
-        let loud = |view| changed(rig, view, |_, channel, value| if channel == 5 { 6.0 * value } else { value });
+        let loud = |view| rig.changed(view, |_, channel, value| if channel == 5 { 6.0 * value } else { value });
         check(rig, sol_attn(loud(q), loud(k), v));
-        let k = changed(rig, k, |_, channel, value| value + 56.0 * (channel as f64).sin());
+        let k = rig.changed(k, |_, channel, value| value + 56.0 * (channel as f64).sin());
         check(rig, sol_attn(q, k, v));
         check(rig, sol_attn_rows(q, k, v));
     });
@@ -151,9 +149,9 @@ fn one_dominant_key_with_a_long_flat_tail() {
         // The first key has half of the weight, and the blocks that are left out nearly all the rest.
         let (keys, call) = (32 * BLOCK, one_head(rig, 32 * BLOCK));
         let lead = (keys as f64).ln() / 128f64.sqrt();
-        let q = changed(rig, call.q.slice(1, 0..BLOCK).unwrap(), |_, _, _| 1.0);
-        let k = changed(rig, call.k, |key, _, value| if key == 0 { lead } else { 0.001 * value });
-        let v = changed(rig, call.v, |key, _, value| if key == 0 { 0.0 } else { 1.0 + 0.1 * value });
+        let q = rig.changed(call.q.slice(1, 0..BLOCK).unwrap(), |_, _, _| 1.0);
+        let k = rig.changed(call.k, |key, _, value| if key == 0 { lead } else { 0.001 * value });
+        let v = rig.changed(call.v, |key, _, value| if key == 0 { 0.0 } else { 1.0 + 0.1 * value });
         let found = run(rig, &SolAttention { return_route: true, ..sol_attn(q, k, v) }, Layout::Contiguous);
         assert!(found.routes[0].iter().filter(|&&kept| kept).count() < 4);
         let [q, k, v] = [q, k, v].map(|view| view.transpose(1, 2).unwrap());
@@ -176,7 +174,7 @@ fn row_tails_lose_nothing_to_the_means_of_blocks() {
     on_each_device(|rig| {
         let [q, k, v] = [0; 3].map(|_| rig.random(Bf16, &[1, 256, 1, 128]));
         let means = rig.normal(F32, &[4, 128], 3.0);
-        let k = changed(rig, k, |key, channel, value| 0.5 * value + rig.at(&means, &[key / BLOCK, channel]));
+        let k = rig.changed(k, |key, channel, value| 0.5 * value + rig.at(&means, &[key / BLOCK, channel]));
         check(rig, SolAttentionRows { int8_qk: true, ..sol_attn_rows(q, k, v) });
     });
 }
@@ -248,72 +246,4 @@ fn a_temporal_policy_is_a_key_bias_for_each_frame() {
         refused("sink_q", TemporalSolAttention { sink_q: (0, 9), ..call });
         refused("falloff", TemporalSolAttention { policy: TemporalPolicy { falloff: 0.0, ..policy }, ..call });
     });
-}
-
-mod golden {
-    use super::*;
-    use crate::vectors::Case;
-
-    fn call_of(rig: &Rig, case: &Case) -> SolAttention<'static> {
-        let ([mut q, k, v], arguments) = (case.inputs(rig), case.arguments());
-        if let Some(rows) = case.metadata("q_rows") {
-            let [start, end]: [usize; 2] = serde_json::from_str(&rows).unwrap();
-            q = q.slice(1, start..end).unwrap();
-        }
-        let number = |name: &str| arguments[name].as_f64();
-        let pair = |name: &str| serde_json::from_value(arguments[name].clone()).unwrap_or((0, 0));
-        SolAttention {
-            tau: number("tau").unwrap_or(1.0) as f32,
-            scale: number("scale").map(|scale| scale as f32),
-            sink_blocks: pair("sink_blocks"),
-            sink_q: pair("sink_q"),
-            key_bias: case.upload(rig, "key_bias"),
-            topk_ratio: number("topk_ratio").unwrap_or(0.0),
-            tail: arguments["tail"].as_bool().unwrap_or(true),
-            block_len: case.upload(rig, "block_len"),
-            coarse_gate: case.upload(rig, "coarse_gate"),
-            q_offset: number("q_offset").unwrap_or(0.0) as usize,
-            ..sol_attn(q, k, v)
-        }
-    }
-
-    #[test]
-    #[ignore = "needs WARPLOOM_VECTORS"]
-    fn routes_and_results() {
-        on_each_device(|rig| {
-            for name in ["default", "batch", "block-len-coarse", "key-bias", "q-offset", "sinks", "topk"] {
-                let case = Case::open(&format!("sol_attn--{name}"));
-                let call = call_of(rig, &case);
-                let outcome = check(rig, call);
-                let route: Vec<_> = case.tensor("route").unwrap().to_f64().iter().map(|&mark| mark == 1.0).collect();
-                assert_eq!(outcome.routes.concat(), route, "{name}");
-                let (live, out) = (call.head(rig, 0, 0).live_queries, case.tensor("out").unwrap().to_f64());
-                let tokens = (0..outcome.rows.len()).map(|row| row / call.q.shape()[2] % call.q.shape()[1]);
-                let rows = tokens.zip(outcome.rows.iter().zip(out.chunks(128)));
-                let (found, expected): (Vec<f64>, Vec<f64>) = (rows
-                    .filter(|(token, _)| token % BLOCK < live[token / BLOCK]))
-                .flat_map(|(_, (found, expected))| found.iter().copied().zip(expected.iter().copied()))
-                .unzip();
-                println!(
-                    "{}: {name}: relative L2 error {:.4}",
-                    rig.name,
-                    assert_near(&found, &expected, INT8_LIMIT, name)
-                );
-            }
-        });
-    }
-
-    #[test]
-    #[ignore = "needs WARPLOOM_VECTORS"]
-    fn the_temporal_case() {
-        let case = Case::open("temporal_sol_attn--policy");
-        on_each_device(|rig| {
-            let [q, k, v] = case.inputs(rig).map(|view| view.transpose(1, 2).unwrap());
-            let found =
-                rig.compute(&temporal_sol_attn(q, k, v, crate::temporal::golden::policy_of(rig, &case))).remove(0);
-            // With one head, the order of the axes makes no difference.
-            let error = assert_near(&found, &case.tensor("out").unwrap().to_f64(), INT8_LIMIT, &rig.name);
-            println!("{}: relative L2 error {error:.4}", rig.name);
-        });
-    }
 }

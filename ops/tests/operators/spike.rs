@@ -1,7 +1,7 @@
-use crate::memory::Layout;
+use crate::memory::{Layout, unbacked};
 use crate::reference::routed::BLOCK;
 use crate::rig::on_each_device;
-use crate::routed::{check, refused, run, smooth, spike_of, unbacked};
+use crate::routed::{check, refused, run, smooth, spike_of};
 use warploom_ops::runtime::Element::{Bf16, F16};
 use warploom_ops::{Precision, SpikeAttention};
 

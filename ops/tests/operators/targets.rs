@@ -4,7 +4,7 @@ use crate::approximate::assert_near;
 use crate::attention::one_head;
 use crate::linear::plain;
 use crate::rig::{Rig, variants_of};
-use warploom_ops::runtime::Element::{Bf16, E4m3, F16};
+use warploom_ops::runtime::Element::{self, Bf16, E4m3, F16};
 use warploom_ops::runtime::device::Tenths;
 use warploom_ops::{OPERATOR_NAMES, StockKernel, bundle, int8_attention};
 
@@ -50,6 +50,17 @@ fn every_operator_is_available_with_the_code_of_each_target_alone() {
         let operators = Rig::simulated(target).operators.restrict_to(target);
         for name in OPERATOR_NAMES {
             operators.check_available(name).unwrap_or_else(|cause| panic!("{name} on {target}: {cause}"));
+        }
+    }
+}
+
+#[test]
+fn a_device_multiplies_the_types_that_its_target_has_instructions_for() {
+    for name in bundle().targets() {
+        let (operators, atoms) = (Rig::simulated(name).operators, &warploom_targets::by_name(name).unwrap().atoms);
+        for element in Element::ALL.into_iter().filter(|element| element.is_float()) {
+            let has_atom = atoms.iter().any(|atom| [atom.a, atom.b] == [element; 2]);
+            assert_eq!(operators.multiplies(element), has_atom, "{element} on {name}");
         }
     }
 }

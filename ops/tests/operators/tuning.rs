@@ -1,10 +1,11 @@
 //! The typical calls and the shipped results still fit the kernels.
 
+use crate::memory::unbacked;
 use std::sync::Arc;
 use warploom_ops::runtime::Element::{Bf16, E4m3, F32};
 use warploom_ops::runtime::manifest::Variant;
 use warploom_ops::runtime::tuning::{Call, Tuner};
-use warploom_ops::runtime::{Device, Stream, TensorView, VariantId};
+use warploom_ops::runtime::{Device, Stream, VariantId};
 use warploom_ops::tuning::{shipped_results, tune, typical_calls};
 use warploom_ops::{Linear, Operator, Operators, StockKernel, linear};
 use warploom_simulator::Simulator;
@@ -33,12 +34,14 @@ fn every_kernel_with_a_choice_has_typical_calls_and_accepts_them() {
 
 #[test]
 fn a_typical_call_is_what_an_operator_launches() {
-    let view = |element, shape: &[usize]| TensorView::contiguous(0, element, shape).unwrap();
-    let scale = Some(view(F32, &[]));
-    let product =
-        Linear { x_scale: scale, weight_scale: scale, ..linear(view(E4m3, &[512, 3072]), view(E4m3, &[3072, 3072])) };
+    let scale = Some(unbacked(F32, &[]));
+    let product = Linear {
+        x_scale: scale,
+        weight_scale: scale,
+        ..linear(unbacked(E4m3, &[512, 3072]), unbacked(E4m3, &[3072, 3072]))
+    };
     let (operators, mut launched) = (Operators::new(&hopper()), Vec::new());
-    let outcome = product.launches(&[view(Bf16, &[512, 3072])], &mut |kernel, arguments| {
+    let outcome = product.launches(&[unbacked(Bf16, &[512, 3072])], &mut |kernel, arguments| {
         Call::capture(operators.kernel(kernel)?, arguments, Stream::DEFAULT).map(|call| launched.push(call))
     });
     outcome.unwrap();

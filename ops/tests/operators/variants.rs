@@ -3,13 +3,13 @@
 use crate::attention::{grouped, one_head, random_mask};
 use crate::block_sparse::sparse;
 use crate::linear::{plain, with_epilogue};
-use crate::memory::Layout;
+use crate::memory::{Layout, at};
 use crate::reference::Reference;
 use crate::rig::{Rig, all_rows, manifest_of, on_each_device, variants_of};
 use std::{fmt::Debug, str::FromStr};
 use warploom_ops::runtime::Element::{self, Bf16};
 use warploom_ops::runtime::manifest::{Specialization, Variant};
-use warploom_ops::runtime::{Device, Stream, TensorView, VariantId};
+use warploom_ops::runtime::{Device, Stream, VariantId};
 use warploom_ops::{Activation, Attention, Linear, StockKernel, attention, linear};
 use warploom_types::{Param, ParamKind, Presence};
 
@@ -177,7 +177,7 @@ fn variants_fit_the_shared_memory_of_their_target() {
 #[test]
 fn the_largest_calls_have_candidates_and_all_of_them_fit() {
     on_each_device(|rig| {
-        let view = |place: u64, shape: &[usize]| TensorView::contiguous(place << 40, Bf16, shape).unwrap();
+        let view = |place, shape: &[usize]| at(place, Bf16, shape);
         let [q, k, v, o] = [1, 2, 3, 4].map(|place| view(place, &[1, 24, 4608, 256]));
         let (product, y) = (linear(view(1, &[4608, 15360]), view(2, &[21504, 15360])), view(3, &[4608, 21504]));
         for candidates in [rig.candidates(&attention(q, k, v), &[o]), rig.candidates(&product, &[y])] {
