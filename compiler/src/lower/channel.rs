@@ -250,14 +250,11 @@ impl Role<'_> {
         } else {
             (m.rem(self.thread.warp, WARPS_PER_GROUP), m.equal(self.thread.lane, 0))
         };
-        let signals = m.and(signals, m.below(destination, sharers(channel)));
+        let multicast = self.plan.draft.rings[channel.ring].multicast;
+        let signals = m.and(signals, m.below(destination, if multicast { Cluster::BLOCKS } else { 1 }));
         let (empty, guard) =
             (self.barriers(channel.ring, slot).1, m.and(signals, m.compare(Compare::NotEqual, slot, NO_SLOT)));
-        if channel.multicast {
-            m.arrive_peer_mbarrier(empty, destination, guard)
-        } else {
-            m.arrive_mbarrier(empty, guard)
-        }
+        if multicast { m.arrive_peer_mbarrier(empty, destination, guard) } else { m.arrive_mbarrier(empty, guard) }
     }
 
     pub fn staged_store(&self, window: &Window, args: &[Tile]) {

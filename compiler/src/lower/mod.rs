@@ -47,6 +47,7 @@ pub fn function(plan: &Plan, name: &str, all_aligned: bool) -> (Function, Vec<Ar
         plan,
         arguments: &arguments,
         thread: Thread::new(&emitter),
+        shared_base: shared_base(&emitter, plan),
         waited: None,
         renewed: None,
         all_aligned,
@@ -65,6 +66,12 @@ pub fn function(plan: &Plan, name: &str, all_aligned: bool) -> (Function, Vec<Ar
     };
     debug_assert_eq!(crate::machine::verify(&function.program), Ok(()));
     (function, arguments)
+}
+
+/// ptxas would work it out anew in each step of a loop, from a special register that takes 25 cycles to read.
+fn shared_base(m: &Emitter, plan: &Plan) -> Value {
+    let base = m.op(crate::machine::Op::SharedBase, &[], Register::I32);
+    if plan.producer.is_some() { m.shuffle(base, m.int(0)) } else { base }
 }
 
 fn register_of(plan: &Plan, argument: &Argument) -> Option<Register> {
@@ -86,6 +93,7 @@ struct Context<'a> {
     plan: &'a Plan<'a>,
     arguments: &'a RefCell<Vec<Argument>>,
     thread: Thread<'a>,
+    shared_base: Value,
     /// Stands for the wait for the kernel before, where that may still be running.
     waited: Option<Value>,
     /// Made anew for each instance, where what follows from strides must not be kept from one to the next.
@@ -121,7 +129,7 @@ impl Context<'_> {
     }
 
     fn shared_address(&self, offset: u32) -> Value {
-        self.m.add(self.m.op(crate::machine::Op::SharedBase, &[], Register::I32), offset)
+        self.m.add(self.shared_base, offset)
     }
 
     fn sync_compute(&self) {

@@ -44,15 +44,34 @@ pub fn engine_copies<'a>(target: &Target, channels: impl IntoIterator<Item = &'a
 /// Moves each stream down to its first use, frees its slot after the last, and gives every channel a ring.
 pub fn scope(program: &mut Program, channels: &mut Channels, target: &Target) -> Vec<Ring> {
     let signals = engine_copies(target, channels.values());
-    let mut rings = Rings { channels: channels.values_mut().collect(), signals, all: Vec::new(), idle: Vec::new() };
-    rings.assign(&mut program.body, false);
-    rings.all
+    let assign = |body: &mut Block, channels: &mut Channels, pairs| {
+        let channels = channels.values_mut().collect();
+        let mut rings = Rings { channels, signals, pairs, all: Vec::new(), idle: Vec::new() };
+        rings.assign(body, false);
+        rings.all
+    };
+    // Apart, one of two operands may share a ring with another loop.
+    let bytes = |rings: &[Ring]| rings.iter().map(|ring| ring.slot_bytes).sum::<u32>();
+    let bytes_with = |pairs| bytes(&assign(&mut program.body.clone(), &mut channels.clone(), pairs));
+    let pairs = signals && (channels.len() <= 2 || bytes_with(true) <= bytes_with(false));
+    assign(&mut program.body, channels, pairs)
+}
+
+/// Neighbouring streams with equal readers share a slot.
+#[derive(Clone, Copy, PartialEq)]
+enum Readers {
+    /// The operands of the product with this result, and of nothing else.
+    Product(Value),
+    /// Tiles that are read into registers.
+    Warps { multicast: bool },
 }
 
 struct Rings<'a> {
     channels: Vec<&'a mut Channel>,
     /// Whether each slot has barriers, which make it worth sharing.
     signals: bool,
+    /// Whether the operands of a product share a slot.
+    pairs: bool,
     all: Vec<Ring>,
     idle: Vec<usize>,
 }
@@ -80,11 +99,19 @@ impl Rings<'_> {
                 open = open.filter(|_| !matches!(inst.op(), None | Some(Op::Start(_))));
                 continue;
             };
-            let mut users = insts.iter().filter(|user| user.uses().contains(&slot));
-            let shares = self.signals && users.all(|user| matches!(user.op(), Some(Op::Read | Op::Release(_))));
-            let kind = shares.then_some(self.channels[channel].multicast);
+            let reads = |user: &&Inst| user.uses().contains(&slot) && !matches!(user.op(), Some(Op::Release(_)));
+            let kind = match insts.iter().filter(reads).collect::<Vec<_>>()[..] {
+                _ if !self.signals => None,
+                [user] if self.pairs && matches!(user.op(), Some(Op::Start(_))) => {
+                    Some(Readers::Product(user.results[0]))
+                }
+                ref users if users.iter().all(|user| user.op() == Some(&Op::Read)) => {
+                    Some(Readers::Warps { multicast: self.channels[channel].multicast })
+                }
+                _ => None,
+            };
             match runs.last_mut() {
-                Some(run) if shares && open == kind => run.push(channel),
+                Some(run) if kind.is_some() && open == kind => run.push(channel),
                 _ => runs.push(vec![channel]),
             }
             open = kind;
@@ -96,7 +123,8 @@ impl Rings<'_> {
     fn take(&mut self, sharers: &[usize], in_loop: bool) -> usize {
         let sizes: Vec<u32> = sharers.iter().map(|&channel| self.channels[channel].layout.bytes()).collect();
         let offset = |count: usize| sizes[..count].iter().map(|bytes| bytes.next_multiple_of(SLOT_ALIGNMENT)).sum();
-        let wanted = Ring { slot_bytes: offset(sizes.len()), multicast: self.channels[sharers[0]].multicast, in_loop };
+        let multicast = sharers.iter().any(|&channel| self.channels[channel].multicast);
+        let wanted = Ring { slot_bytes: offset(sizes.len()), multicast, in_loop };
         let ring = match self.idle.iter().position(|&idle| self.all[idle] == wanted) {
             Some(at) => self.idle.remove(at),
             None => {

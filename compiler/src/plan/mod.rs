@@ -2,6 +2,7 @@
 //!
 //! A [`Draft`] is one sequential program, enough to judge a schedule by. Slicing it into roles gives the [`Plan`].
 
+mod ahead;
 mod build;
 mod channels;
 mod columns;
@@ -139,7 +140,8 @@ pub struct Channel {
     pub share: Share,
 }
 
-/// A channel's part of its slot. Tiles that are read into registers one after another share a slot and its barriers.
+/// A channel's part of its slot. The two operands of a product share a slot and its barriers, as do tiles that are read into
+/// registers one after another.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Share {
     pub offset: u32,
@@ -261,6 +263,8 @@ impl<'a> Plan<'a> {
         };
         let compute = if schedule.turns { turns::apply(compute, &draft.products) } else { compute };
         let compute = scalars::apply(source, &draft.products, compute);
+        let looks_ahead = producer.is_some() && schedule.depth > 1;
+        let compute = if looks_ahead { ahead::apply(&compute, &draft.products) } else { compute };
         debug_assert_eq!(producer.iter().chain([&compute]).try_for_each(verify), Ok(()));
         Ok(Self { source, draft, schedule, memory, registers, compute, producer })
     }

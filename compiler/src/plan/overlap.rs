@@ -143,8 +143,9 @@ impl Overlapper<'_> {
             initial[slot] = self.builder.op(Op::Enter(site.product), &[initial[slot]], in_flight);
         }
         let multiplied = |slot: Value| sites.iter().any(|site| body.insts[site.at].args.contains(&slot));
+        let released = |slot: Value| body.insts.iter().any(|inst| is_release(inst) && inst.args == [slot]);
         let held: Vec<(usize, Value)> =
-            body.insts.iter().filter_map(stream_of).filter(|&(_, slot)| multiplied(slot)).collect();
+            body.insts.iter().filter_map(stream_of).filter(|&(_, slot)| multiplied(slot) && released(slot)).collect();
         for &(_, slot) in &held {
             initial.push(self.builder.op(Op::NoSlot, &[], self.builder.type_of(slot).clone()));
             params.extend(self.builder.fresh_like(&[slot]));

@@ -22,7 +22,7 @@ fn two_loops_share_rings_and_a_branch_writes_two_outputs() {
     case.check();
     Case { settings: "M=130 N=64 K=64 R=0 mode=0", ..dots("two_loops", "") }.check();
     let report = warploom_compiler::explain(&case.module(), &case.options(), &[]).unwrap();
-    assert!(report.contains("for a, u") && report.contains("for b, v"), "{report}");
+    assert!(report.contains("for a, b, u, v"), "{report}");
 }
 
 #[test]
@@ -85,5 +85,16 @@ fn a_lagged_dot_takes_what_follows_from_it_along() {
     for steps in 0..=3 {
         Case { targets: "sm90", variants: Some(variants), ..dots("weighted", &format!("M=700 N={}", steps * 60)) }
             .check();
+    }
+}
+
+#[test]
+fn a_step_that_lands_its_own_product_takes_the_next_slot_early() {
+    let variants = "
+        (schedule: (warps: 4, depth: 2, overlap: false, cluster: Off, persistent: true)),
+        (schedule: (warps: 8, depth: 3, overlap: false, turns: false, cluster: Off, persistent: true))";
+    for steps in 0..=4 {
+        let settings = format!("M=700 N=72 K=256 end={}", steps * 64);
+        Case { targets: "sm90,sm100", variants: Some(variants), ..dots("promoted", &settings) }.check();
     }
 }

@@ -68,5 +68,7 @@ fn explain_says_why_a_load_does_not_stream() {
     let reason = "`a` does not stream: its rows are not known to start on a multiple of 16 bytes";
     assert!(explained("shifted").contains(reason), "{}", explained("shifted"));
     let joined = explained("joined");
-    assert!(joined.contains("for first, rest") && joined.contains("overlap: true") && !joined.contains("not stream"));
+    assert!(
+        joined.contains("for a, first, rest") && joined.contains("overlap: true") && !joined.contains("not stream")
+    );
 }
