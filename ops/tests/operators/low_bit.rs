@@ -70,6 +70,15 @@ fn every_precision_with_grouped_heads_and_each_padded_size() {
 }
 
 #[test]
+fn many_heads_of_a_few_keys() {
+    on_each_device(|rig| {
+        for (precision, size, keys) in [(Int8, 64, 16), (Int8, 128, 64), (Int8, 64, 65), (Int8Fp8, 128, 25)] {
+            check(rig, grouped(rig, Bf16, [3, 2, 16, size], 2, keys), precision);
+        }
+    });
+}
+
+#[test]
 fn causal_over_several_tiles() {
     on_each_device(|rig| {
         for (precision, queries, keys) in [(Int8, 300, 300), (Int8Fp16, 200, 140), (Int8Fp8, 200, 300)] {
