@@ -56,6 +56,14 @@ def test_every_form(device, name):
     check(name, q, k, table_of(device, 2, 1, 5, 16), weights_of(device, 32))
 
 
+@pytest.mark.parametrize("name", ["apply_rope_", "rms_rope", "rms_rope_split_half_"])
+@pytest.mark.parametrize(("size", "leading"), [(32, (1, 3, 1)), (160, (1, 3, 1)), (8, (1, 3, 5))])
+def test_like_tensors_keep_their_own_strides_and_weights(device, name, size, leading):
+    q, k = gaussian(device, 1, 3, 5, size), gaussian(device, 1, 5, 3, size).transpose(1, 2)
+    q_scale, k_scale = weights_of(device, size)
+    check(name, q, k, table_of(device, *leading, size // 2), [q_scale, k_scale.float()])
+
+
 @pytest.mark.parametrize("name", ["rms_rope1_", "rms_rope_split_half1_"])
 @pytest.mark.parametrize(
     ("shape", "leading", "dtypes"),

@@ -10,7 +10,7 @@ use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Output, Outputs};
 use arrayvec::ArrayVec;
 pub use forms::*;
-use turn::Turn;
+use turn::{Turn, Turned};
 use warploom_runtime::Element::F32;
 use warploom_runtime::TensorView;
 
@@ -161,10 +161,12 @@ impl Operator for Rope<'_> {
         written.extend(self.flat_table().is_none().then(|| (Output::SCRATCH, outputs[outputs.len() - 1])));
         check::apart(&written, &read)?;
         let table = self.flat_table().map_or_else(|| self.copy_table(outputs, launch), Ok)?;
-        for (side, &(_, y)) in sides.iter().zip(&written).filter(|(side, _)| !side.x.is_empty()) {
-            let (x, table) = ((!self.in_place).then_some(side.x), self.table_for(side.name, &side.x, table)?);
-            Turn { x, y, table, weight: side.weight, epsilon: self.epsilon, split_half: self.split_half }
-                .launch(launch)?;
+        let all: ArrayVec<_, 2> = (sides.iter().zip(&written).filter(|(side, _)| !side.x.is_empty()))
+            .map(|(side, &(_, y))| Turned { x: (!self.in_place).then_some(side.x), y, weight: side.weight })
+            .collect();
+        for tensors in all.chunk_by(Turned::is_like) {
+            let table = self.table_for("y", &tensors[0].y, table)?;
+            Turn { tensors, table, epsilon: self.epsilon, split_half: self.split_half }.launch(launch)?;
         }
         Ok(())
     }

@@ -1,18 +1,31 @@
-//! Arranges one tensor's axes and columns as the `rope` kernel takes them.
+//! Arranges axes and columns as the `rope` kernel takes them.
 
 use crate::floats::{FLOATS, by_type};
 use crate::{Launcher, StockKernel};
+use arrayvec::ArrayVec;
 use std::ops::Range;
 use warploom_runtime::{Error, TensorView, Value};
 
-/// Checked views that are not empty.
-pub(super) struct Turn<'a> {
+/// One tensor that turns. Its views are checked, and not empty.
+pub(super) struct Turned<'a> {
     /// In place there is none.
     pub x: Option<TensorView<'a>>,
     pub y: TensorView<'a>,
-    /// Has the first three axes of `y`, and then all the entries of a position.
-    pub table: TensorView<'a>,
     pub weight: Option<TensorView<'a>>,
+}
+
+impl Turned<'_> {
+    /// Whether one launch can take both.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.y.element() == other.y.element() && self.y.shape() == other.y.shape()
+    }
+}
+
+pub(super) struct Turn<'a> {
+    /// One tensor, or two that are alike.
+    pub tensors: &'a [Turned<'a>],
+    /// Has their first three axes, and then all the entries of a position.
+    pub table: TensorView<'a>,
     pub epsilon: f32,
     pub split_half: bool,
 }
@@ -20,16 +33,27 @@ pub(super) struct Turn<'a> {
 impl<'a> Turn<'a> {
     pub fn launch(&self, launch: Launcher) -> Result<(), Error> {
         let order = self.axis_order();
-        let (x, y, table) =
-            (self.x.map(|x| x.permute(&order)).transpose()?, self.y.permute(&order)?, self.table.permute(&order)?);
-        let heads = y.shape()[1];
+        let table = self.table.permute(&order)?;
+        let heads = table.shape()[1];
         let together = if table.strides()[1] == 0 { heads } else { 1 };
         for first in (0..heads).step_by(together) {
-            let part = |view: TensorView<'a>| self.columns(view.slice(1, first..first + together)?);
-            let ([x, x_rest], [y, y_rest]) = (x.map_or(Ok([Value::Nothing; 2]), part)?, part(y)?);
-            let ([a, b, c], [d, e, f]) = (by_type(Some(table.index(1, first)?), FLOATS), by_type(self.weight, FLOATS));
-            let halves = (self.halves() as i32).into();
-            launch(StockKernel::Rope, &[halves, x, x_rest, a, b, c, d, e, f, self.epsilon.into(), y, y_rest])?;
+            // The kernel works on two tensors at once, so a single one is given as two halves of its heads.
+            let (middle, end) = (first + together.div_ceil(2), first + together);
+            let sides = match self.tensors {
+                [q, k] => [(q, first..end), (k, first..end)],
+                single => [(&single[0], first..middle), (&single[0], middle..end)],
+            };
+            let mut arguments = ArrayVec::<Value, 19>::new();
+            arguments.extend([(self.halves() as i32).into(), self.epsilon.into()]);
+            arguments.extend(by_type(Some(table.index(1, first)?), FLOATS));
+            for (tensor, heads) in sides {
+                let part = |view: TensorView<'a>| self.columns(view.permute(&order)?.slice(1, heads.clone())?);
+                for view in [tensor.x, Some(tensor.y)] {
+                    arguments.extend(view.filter(|_| !heads.is_empty()).map_or(Ok([Value::Nothing; 2]), part)?);
+                }
+                arguments.extend(by_type(tensor.weight, FLOATS));
+            }
+            launch(StockKernel::Rope, &arguments)?;
         }
         Ok(())
     }
@@ -42,7 +66,7 @@ impl<'a> Turn<'a> {
     /// then takes a launch for each index. `S` is the longer of the others.
     fn axis_order(&self) -> [usize; 4] {
         let mut axes = [0, 1, 2];
-        axes.sort_by_key(|&axis| self.y.shape()[axis]);
+        axes.sort_by_key(|&axis| self.table.shape()[axis]);
         let shared = axes.iter().rposition(|&axis| self.table.strides()[axis] == 0);
         axes[..=shared.unwrap_or(0)].rotate_right(1);
         let [heads, batch, positions] = axes;
