@@ -7,6 +7,9 @@ use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use warploom_runtime::{Element::F32, TensorView};
 
+/// What `modulate_short` takes. With a scale in f32, too few rows would fit in an SM's registers to keep memory busy.
+const LONGEST_HELD_ROW: usize = 4096;
+
 /// `y = norm(x) · (1 + scale) + shift` along the last axis, in f32 and rounded once. `y` is like `x`.
 ///
 /// It needs scratch unless `scale` and `shift` both have the type of `x`, or both are f32.
@@ -68,9 +71,15 @@ impl Operator for Adaln<'_> {
         }
         let views = [y, x, scale.broadcast(x.shape())?, shift.broadcast(x.shape())?];
         each_run_of_rows(views, &mut |[y, x, scale, shift]| {
+            let (eps, centred) = (self.eps.into(), self.centred.into());
+            if x.shape()[2] <= LONGEST_HELD_ROW && scale.element() != F32 {
+                return launch(
+                    StockKernel::ModulateShort,
+                    &[x.into(), scale.into(), shift.into(), eps, centred, y.into()],
+                );
+            }
             let [[scale, scale_f32], [shift, shift_f32]] =
                 [scale, shift].map(|view| by_type(Some(view), [x.element(), F32]));
-            let (eps, centred) = (self.eps.into(), self.centred.into());
             launch(StockKernel::Modulate, &[x.into(), scale, shift, scale_f32, shift_f32, eps, centred, y.into()])
         })
     }

@@ -111,6 +111,7 @@ stock_kernels! {
     RaiseInt8Scale = "raise_int8_scale",
     EncodeInt8 = "encode_int8",
     TransformInt8Rows = "transform_int8_rows",
+    ModulateShort = "modulate_short",
     Modulate = "modulate",
     Rope = "rope",
 }
