@@ -8,7 +8,7 @@ use warploom_types::Element;
 pub const MAX_RANK: usize = 8;
 
 /// No view reaches further than this from its address, so offsets in bytes cannot overflow.
-const MAX_REACH_BYTES: u128 = 1 << 56;
+const MAX_REACH_BYTES: u64 = 1 << 56;
 /// What vector accesses and tensor maps need of addresses and strides.
 pub(crate) const ALIGNMENT_BYTES: u64 = 16;
 const TENSOR_MAP_STRIDES_BYTES: Range<i64> = 0..1 << 40;
@@ -37,12 +37,14 @@ impl TensorView<'_> {
         }
         let mut view =
             Self { address, element, rank, shape: [1; MAX_RANK], strides: [0; MAX_RANK], memory: PhantomData };
-        view.shape[..rank].copy_from_slice(shape);
-        // Libraries disagree on the stride of an axis that is never stepped along.
-        let is_empty = view.is_empty();
-        (0..rank).filter(|&axis| shape[axis] > 1 && !is_empty).for_each(|axis| view.strides[axis] = strides[axis]);
-        let reach = view.axes().map(|(size, stride)| size as u128 * u128::from(stride.unsigned_abs()));
-        if reach.fold(0, u128::saturating_add) > MAX_REACH_BYTES / element.bytes() as u128 || address >= 1 << 62 {
+        let (is_empty, mut reach) = (shape.contains(&0), 0u64);
+        for (axis, (&size, &stride)) in shape.iter().zip(strides).enumerate() {
+            // Libraries disagree on the stride of an axis that is never stepped along.
+            let stride = if size > 1 && !is_empty { stride } else { 0 };
+            (view.shape[axis], view.strides[axis]) = (size, stride);
+            reach = reach.saturating_add(stride.unsigned_abs().saturating_mul(size as u64));
+        }
+        if reach.saturating_mul(element.bytes() as u64) > MAX_REACH_BYTES || address >= 1 << 62 {
             return Err(Error::View(format!("{view:?} reaches beyond any memory")));
         }
         Ok(view)

@@ -17,6 +17,8 @@ pub(super) struct Filled {
     pub launch: Option<Launch>,
     /// The [`variable_part`] of each argument.
     variable_parts: Vec<u64>,
+    /// Each parameter that follows from one of those, and its argument. Most are sizes and strides, which do not.
+    variable_parameters: Vec<(usize, usize)>,
 }
 
 /// What can differ between two calls that share a selection.
@@ -48,14 +50,20 @@ impl Kernel {
                 let (block, starts_early) = (block_shape(variant), variant.grid.starts_early);
                 Ok::<_, Error>(Launch { function, blocks, block, parameters, starts_early })
             });
-            return Ok(Filled { launch: launch.transpose()?, variable_parts: parts().collect() });
+            let sources = variant.arguments.iter().enumerate().filter_map(|(at, argument)| match *argument {
+                Argument::Address(id) | Argument::Scalar(id) | Argument::TensorMap { tensor: id, .. } => {
+                    Some((at, id.0 as usize))
+                }
+                _ => None,
+            });
+            let (variable_parts, variable_parameters) = (parts().collect(), sources.collect());
+            return Ok(Filled { launch: launch.transpose()?, variable_parts, variable_parameters });
         };
-        let parameters = filled.launch.as_mut().map_or(&mut [][..], |launch| &mut launch.parameters);
-        for (slot, argument) in parameters.iter_mut().zip(&variant.arguments) {
-            if let Argument::Address(id) | Argument::Scalar(id) | Argument::TensorMap { tensor: id, .. } = *argument
-                && variable_part(&arguments[id.0 as usize]) != filled.variable_parts[id.0 as usize]
-            {
-                *slot = parameter(argument)?;
+        if let Some(launch) = &mut filled.launch {
+            for &(at, source) in &filled.variable_parameters {
+                if variable_part(&arguments[source]) != filled.variable_parts[source] {
+                    launch.parameters[at] = parameter(&variant.arguments[at])?;
+                }
             }
         }
         filled.variable_parts.iter_mut().zip(parts()).for_each(|(kept, part)| *kept = part);
