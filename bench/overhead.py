@@ -44,12 +44,23 @@ def small_call(setting: Setting) -> Iterator[Case]:
         triton_gemm()[(1, 1)](x, weight, theirs, 64, 64, 64, 64, 0)
         return theirs
 
-    calls: dict[str, Callable[[], Tensor]] = {
-        "`linear`, with its output's allocation": lambda: warploom.linear(x, weight),
-        "a kernel from `compile`": kernel,
+    def allocating_triton() -> Tensor:
+        # The quickest of PyTorch's public ways to allocate a given shape.
+        y = x.new_empty((64, 64))
+        triton_gemm()[(1, 1)](x, weight, y, 64, 64, 64, 64, 0)
+        return y
+
+    bare = {"Triton": triton}
+    calls: dict[str, tuple[Callable[[], Tensor], dict[str, Callable[[], Tensor]]]] = {
+        "`linear`, with its output's allocation": (
+            lambda: warploom.linear(x, weight),
+            {"Triton and `new_empty`": allocating_triton},
+        ),
+        "`linear` with `out`": (lambda: warploom.linear(x, weight, out=ours), bare),
+        "a kernel from `compile`": (kernel, bare),
     }
-    for workload, call in calls.items():
-        case = product_case(setting, x, weight, call, {"Triton": triton})
+    for workload, (call, peers) in calls.items():
+        case = product_case(setting, x, weight, call, peers)
         yield replace(case, workload=workload, operations=None, clock=host_time)
 
 

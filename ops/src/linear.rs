@@ -6,7 +6,7 @@ use crate::rows::Rows;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use std::{fmt, str::FromStr};
 use warploom_runtime::Element::{self, Bf16, E4m3, E5m2, F16, F32};
-use warploom_runtime::TensorView;
+use warploom_runtime::{TensorView, Value};
 
 /// `y = residual + gate · activation(x_scale · weight_scale · x · weightᵀ + bias)`, summed in f32 and rounded once.
 ///
@@ -80,12 +80,12 @@ impl FromStr for Activation {
 
 impl Operator for Linear<'_> {
     fn outputs(&self) -> Result<Outputs, Error> {
-        Ok(Outputs::from_iter([self.check()?.0]))
+        Ok(Outputs::from_iter([{ *self }.expand()?]))
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
-        let (wanted, call) = self.check()?;
-        check_outputs(&[wanted], outputs)?;
+        let mut call = *self;
+        check_outputs(&[call.expand()?], outputs)?;
         let y = &outputs[0];
         if y.is_empty() {
             return Ok(());
@@ -102,8 +102,9 @@ impl Operator for Linear<'_> {
 type Part<'a, 'v> = &'a dyn Fn(&TensorView<'v>) -> Result<TensorView<'v>, warploom_runtime::Error>;
 
 impl<'a> Linear<'a> {
-    /// The output, and the same call with all that broadcasts in its full shape.
-    fn check(&self) -> Result<(Output, Self), Error> {
+    /// Checks the call, gives all that broadcasts its full shape, and says what is written. Views are large, and moving
+    /// them about was a tenth of a small call's time, so this works in place.
+    fn expand(&mut self) -> Result<Output, Error> {
         let element = self.check_types()?;
         let (leading, inputs) = check::rows_of(&self.x)?;
         let [outputs, width] = check::sizes("weight", &self.weight, ["outputs", "inputs"])?;
@@ -122,18 +123,19 @@ impl<'a> Linear<'a> {
         let halves = if self.activation == Some(Activation::Swiglu) { 2 } else { 1 };
         ensure!(outputs.is_multiple_of(halves), "weight", "has {outputs} rows, but swiglu needs two equal halves");
         let y = Output::new("y", element, leading.iter().copied().chain([outputs / halves]));
-        let like_result = |name, view| {
-            check::element(name, &view, &[element], ", as the result is")?;
-            check::broadcast(name, view, &y.shape, "the shape of the result")
-        };
-        let call = Self {
-            gate: self.gate.map(|gate| like_result("gate", gate)).transpose()?,
-            residual: self.residual.map(|residual| like_result("residual", residual)).transpose()?,
-            x_scale: self.x_scale.map(|scale| per_row("x_scale", scale, leading)).transpose()?,
-            weight_scale: self.weight_scale.map(|scale| per_row("weight_scale", scale, &[outputs])).transpose()?,
-            ..*self
-        };
-        Ok((y, call))
+        for (name, view) in [("gate", &mut self.gate), ("residual", &mut self.residual)] {
+            if let Some(view) = view {
+                check::element(name, view, &[element], ", as the result is")?;
+                *view = check::broadcast(name, *view, &y.shape, "the shape of the result")?;
+            }
+        }
+        if let Some(scale) = &mut self.x_scale {
+            *scale = per_row("x_scale", *scale, leading)?;
+        }
+        if let Some(scale) = &mut self.weight_scale {
+            *scale = per_row("weight_scale", *scale, &[outputs])?;
+        }
+        Ok(y)
     }
 
     /// Gives the type of the result.
@@ -147,7 +149,7 @@ impl<'a> Linear<'a> {
         };
         check::element("weight", &self.weight, weights, " for this type of `x`")?;
         let is_fp8 = x.bits() == 8;
-        let addend = self.residual.or(self.gate).or(self.bias).map(|view| view.element());
+        let addend = [&self.residual, &self.gate, &self.bias].into_iter().flatten().next().map(TensorView::element);
         let default = if is_fp8 { addend.filter(|element| results.contains(element)).unwrap_or(Bf16) } else { x };
         let result = self.out_dtype.unwrap_or(default);
         ensure!(
@@ -163,25 +165,42 @@ impl<'a> Linear<'a> {
 
     /// Launches a checked call on the rows that `part` picks.
     fn launch(&self, y: &TensorView<'a>, part: Part<'_, 'a>, launch: Launcher) -> Result<(), warploom_runtime::Error> {
-        let optional = |view: &Option<TensorView<'a>>| view.as_ref().map(part).transpose().map(Into::into);
-        let (x, y) = (part(&self.x)?.into(), part(y)?.into());
-        let (x_scale, gate, residual) = (optional(&self.x_scale)?, optional(&self.gate)?, optional(&self.residual)?);
-        if self.activation == Some(Activation::Swiglu) {
-            let (half, inputs) = (self.weight.shape()[0] / 2, self.weight.shape()[1]);
-            let halved =
-                |view: Option<TensorView<'a>>| view.map(|view| view.reshape(&[2, half])).transpose().map(Into::into);
-            let (weight, bias) = (self.weight.reshape(&[2, half, inputs])?.into(), halved(self.bias)?);
-            launch(
-                StockKernel::LinearSwiglu,
-                &[x, weight, bias, x_scale, halved(self.weight_scale)?, gate, residual, y],
-            )
+        let mut arguments = [Value::Nothing; 9];
+        let [x, weight, bias, x_scale, weight_scale, gate, residual, rest @ ..] = &mut arguments;
+        let by_row = [
+            (x, Some(&self.x)),
+            (x_scale, self.x_scale.as_ref()),
+            (gate, self.gate.as_ref()),
+            (residual, self.residual.as_ref()),
+        ];
+        for (argument, view) in by_row {
+            if let Some(view) = view {
+                *argument = Value::Tensor(part(view)?);
+            }
+        }
+        let is_halved = self.activation == Some(Activation::Swiglu);
+        let halved = [2, self.weight.shape()[0] / 2, self.weight.shape()[1]];
+        let by_column = [
+            (weight, Some(&self.weight)),
+            (bias, self.bias.as_ref()),
+            (&mut *weight_scale, self.weight_scale.as_ref()),
+        ];
+        for (argument, view) in by_column {
+            if let Some(view) = view {
+                *argument =
+                    Value::Tensor(if is_halved { view.reshape(&halved[..=view.shape().len()])? } else { *view });
+            }
+        }
+        if is_halved {
+            rest[0] = Value::Tensor(part(y)?);
+            launch(StockKernel::LinearSwiglu, &arguments[..8])
         } else {
-            let distinct =
-                |scale: TensorView<'a>| if scale.strides() == [0] { scale.slice(0, 0..1) } else { Ok(scale) };
-            let weight_scale = self.weight_scale.map(distinct).transpose()?.into();
-            let (weight, bias) = (self.weight.into(), self.bias.into());
-            let activation = self.activation.map_or(0, |activation| activation as i32).into();
-            launch(StockKernel::Linear, &[x, weight, bias, x_scale, weight_scale, gate, residual, activation, y])
+            if let Some(scale) = self.weight_scale.as_ref().filter(|scale| scale.strides() == [0]) {
+                *weight_scale = Value::Tensor(scale.slice(0, 0..1)?);
+            }
+            rest[0] = Value::Integer(self.activation.map_or(0, |activation| activation as i64));
+            rest[1] = Value::Tensor(part(y)?);
+            launch(StockKernel::Linear, &arguments)
         }
     }
 }

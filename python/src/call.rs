@@ -3,7 +3,7 @@
 use crate::{
     dlpack, error, rehearsal,
     site::{Place, Site},
-    torch::Torch,
+    torch::{Torch, refuse_gradient},
 };
 use pyo3::{
     exceptions::{PyTypeError, PyValueError},
@@ -11,6 +11,7 @@ use pyo3::{
     prelude::*,
     types::{PyCapsule, PyTuple},
 };
+use std::borrow::Cow;
 use warploom_ops::{Error, Launcher, Operator, Operators, Outputs};
 use warploom_runtime::{Stream, TensorView};
 
@@ -20,6 +21,8 @@ pub struct Call<'a, 'py> {
     first: Option<(&'a str, Place)>,
     /// The first of PyTorch's tensors, beside which outputs are allocated.
     like: Option<(&'static Torch, &'a Bound<'py, PyAny>, Place)>,
+    /// Asked at the first of PyTorch's tensors.
+    records_gradients: bool,
     written: Vec<&'a Bound<'py, PyAny>>,
     /// The tensors of other libraries.
     capsules: Vec<Bound<'py, PyCapsule>>,
@@ -27,19 +30,22 @@ pub struct Call<'a, 'py> {
 
 impl<'a, 'py> Call<'a, 'py> {
     pub fn new(py: Python<'py>) -> Self {
-        Self { py, first: None, like: None, written: Vec::new(), capsules: Vec::new() }
+        Self { py, first: None, like: None, records_gradients: false, written: Vec::new(), capsules: Vec::new() }
     }
 
     pub fn input(&mut self, name: &'a str, object: &'a Bound<'py, PyAny>) -> PyResult<TensorView<'a>> {
         self.tensor(name, object, false)
     }
 
+    // Otherwise each absent tensor costs two copies of a view.
+    #[inline(always)]
     pub fn optional(
         &mut self,
         name: &'a str,
         object: Option<&'a Bound<'py, PyAny>>,
     ) -> PyResult<Option<TensorView<'a>>> {
-        object.map(|object| self.input(name, object)).transpose()
+        let Some(object) = object else { return Ok(None) };
+        self.input(name, object).map(Some)
     }
 
     pub fn tensor(
@@ -50,6 +56,12 @@ impl<'a, 'py> Call<'a, 'py> {
     ) -> PyResult<TensorView<'a>> {
         let (place, view) = match Torch::attached() {
             Some(torch) if torch.is_tensor(object)? => {
+                if self.like.is_none() {
+                    self.records_gradients = torch.records_gradients(self.py)?;
+                }
+                if self.records_gradients {
+                    refuse_gradient(name, object)?;
+                }
                 let (place, view) = torch.read(name, object)?;
                 self.like.get_or_insert((torch, object, place));
                 self.written.extend(is_written.then_some(object));
@@ -105,25 +117,42 @@ impl<'a, 'py> Call<'a, 'py> {
 
     /// Allocates the operator's outputs and launches it. Several outputs come as a tuple.
     pub fn run(self, operator: impl Operator + Sync) -> PyResult<Bound<'py, PyAny>> {
-        let (py, outputs) = (self.py, operator.outputs().map_err(error::from_operator)?);
+        let py = self.py;
+        let mut tensors = self.run_into(&operator, &[], error::from_operator)?;
+        Ok(if tensors.len() == 1 { tensors.remove(0) } else { PyTuple::new(py, tensors)?.into_any() })
+    }
+
+    /// Launches the operator on its first outputs as `given`, and gives the others. `explain` words a refusal.
+    pub fn run_into(
+        self,
+        operator: &(impl Operator + Sync),
+        given: &[TensorView],
+        explain: impl Fn(Error) -> PyErr + Sync,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let outputs = operator.outputs().map_err(&explain)?;
+        let wanted = &outputs[given.len()..];
         let (torch, like, place) = self.like.ok_or_else(|| {
             PyTypeError::new_err("operators allocate their results with PyTorch; pass torch.from_dlpack(array)")
         })?;
         if rehearsal::is_on() {
-            return Err(rehearsal::verdict(Site::of(place)?, &operator));
+            return Err(rehearsal::verdict(Site::of(place)?, operator));
         }
-        let allocated = outputs.iter().map(|output| torch.allocate(like, place, output));
-        let (mut tensors, views): (Vec<_>, Vec<_>) = allocated.collect::<PyResult<_>>()?;
+        let (mut tensors, mut views) = (Vec::new(), Cow::Borrowed(given));
+        for output in wanted {
+            let (tensor, view) = torch.allocate(like, place, output)?;
+            tensors.push(tensor);
+            views.to_mut().push(view);
+        }
         self.launch(|site, stream| {
             operator
                 .launches_on(&site.operators, &views, &mut |kernel, arguments| {
                     site.launch(site.operators.kernel(kernel)?, None, arguments, stream)
                 })
-                .map_err(error::from_operator)
+                .map_err(&explain)
         })?;
         // PyTorch's allocator hands the scratch out again only to later work on this stream.
-        tensors.truncate(outputs.iter().filter(|output| !output.is_scratch()).count());
-        Ok(if tensors.len() == 1 { tensors.remove(0) } else { PyTuple::new(py, tensors)?.into_any() })
+        tensors.truncate(wanted.iter().filter(|output| !output.is_scratch()).count());
+        Ok(tensors)
     }
 
     /// As `run`, for an attention whose result is `[B, H, S, D]`, or with `tokens_first` is to be `[B, S, H, D]`.

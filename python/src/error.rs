@@ -36,3 +36,23 @@ pub fn from_operator(error: warploom_ops::Error) -> PyErr {
         refusal => PyValueError::new_err(refusal.to_string()),
     }
 }
+
+/// The refusal with `name` in place of each that `is_meant` picks, where the caller knows an argument by that name.
+pub fn renamed(
+    mut error: warploom_ops::Error,
+    is_meant: impl Fn(&str) -> bool,
+    name: &'static str,
+) -> warploom_ops::Error {
+    use {CallError::*, warploom_ops::Error::*};
+    match &mut error {
+        Argument { name: own, .. } if is_meant(own) => *own = name,
+        Runtime(Error::Call {
+            cause: Overlap { written: own, .. } | SelfOverlap(own) | Address { name: own, .. },
+            ..
+        }) if is_meant(own) => {
+            name.clone_into(own);
+        }
+        _ => {}
+    }
+    error
+}

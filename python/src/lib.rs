@@ -37,7 +37,9 @@ mod _native {
             temporal_int8_attention,
         },
         modulate_rows::modulate_rows,
-        operators::{attention, attention_with_lse, block_sparse_attention, check_available, linear, multiplies},
+        operators::{
+            attention, attention_with_lse, block_sparse_attention, check_available, linear, linear_out, multiplies,
+        },
         products::{
             gemv_awq_w4a16, int8_linear, mm_int8, quantize_svdquant_w4a4, scaled_mm_mxfp8, scaled_mm_nvfp4,
             scaled_mm_svdquant_w4a4,

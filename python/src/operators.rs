@@ -10,31 +10,50 @@ use crate::{
 use pyo3::prelude::*;
 use warploom_ops::{Attention, BlockSparseAttention, Linear};
 
-#[pyfunction]
-pub fn linear<'py>(
-    x: &Object<'py>,
-    weight: &Object<'py>,
-    bias: Option<&Object<'py>>,
-    activation: Option<&str>,
-    gate: Option<&Object<'py>>,
-    residual: Option<&Object<'py>>,
-    x_scale: Option<&Object<'py>>,
-    weight_scale: Option<&Object<'py>>,
-    out_dtype: Option<&Object<'py>>,
-) -> PyResult<Object<'py>> {
-    let mut call = Call::new(x.py());
-    let operator = Linear {
-        x: call.input("x", x)?,
-        weight: call.input("weight", weight)?,
-        bias: call.optional("bias", bias)?,
-        activation: activation.map(str::parse).transpose().map_err(error::from_operator)?,
-        gate: call.optional("gate", gate)?,
-        residual: call.optional("residual", residual)?,
-        x_scale: call.optional("x_scale", x_scale)?,
-        weight_scale: call.optional("weight_scale", weight_scale)?,
-        out_dtype: result_type(out_dtype)?,
+/// A schema says whether an operator writes an argument, so there are two of these.
+macro_rules! linear {
+    ($name:ident($($out:ident)?), $finish:expr) => {
+        #[pyfunction]
+        pub fn $name<'py>(
+            $($out: &Object<'py>,)?
+            x: &Object<'py>,
+            weight: &Object<'py>,
+            bias: Option<&Object<'py>>,
+            activation: Option<&str>,
+            gate: Option<&Object<'py>>,
+            residual: Option<&Object<'py>>,
+            x_scale: Option<&Object<'py>>,
+            weight_scale: Option<&Object<'py>>,
+            out_dtype: Option<&Object<'py>>,
+        ) -> PyResult<Object<'py>> {
+            let mut call = Call::new(x.py());
+            let operator = Linear {
+                x: call.input("x", x)?,
+                weight: call.input("weight", weight)?,
+                bias: call.optional("bias", bias)?,
+                activation: activation.map(str::parse).transpose().map_err(error::from_operator)?,
+                gate: call.optional("gate", gate)?,
+                residual: call.optional("residual", residual)?,
+                x_scale: call.optional("x_scale", x_scale)?,
+                weight_scale: call.optional("weight_scale", weight_scale)?,
+                out_dtype: result_type(out_dtype)?,
+            };
+            $finish(call, operator $(, $out)?)
+        }
     };
-    call.run(operator)
+}
+
+linear!(linear(), Call::run);
+linear!(linear_out(out), fill_linear);
+
+/// The result has the type of `out`, unless the call names another.
+fn fill_linear<'a, 'py>(mut call: Call<'a, 'py>, mut operator: Linear, out: &'a Object<'py>) -> PyResult<Object<'py>> {
+    let view = call.tensor("out", out, true)?;
+    let is_typed_by_out = operator.out_dtype.is_none();
+    operator.out_dtype.get_or_insert(view.element());
+    let is_out = |name: &str| name == "y" || name == "out_dtype" && is_typed_by_out;
+    call.run_into(&operator, &[view], |refusal| error::from_operator(error::renamed(refusal, is_out, "out")))?;
+    Ok(out.py().None().into_bound(out.py()))
 }
 
 /// An operator's schema fixes the number of its results, so there are two of these.

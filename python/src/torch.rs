@@ -82,7 +82,7 @@ pub fn refuse_gradient(name: &str, tensor: &Bound<PyAny>) -> PyResult<()> {
     let py = tensor.py();
     if tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
         && let Some(torch) = TORCH.get()
-        && torch.is_grad_enabled.call0(py)?.is_truthy(py)?
+        && torch.records_gradients(py)?
     {
         return Err(PyRuntimeError::new_err(format!(
             "`{name}` requires grad, but Warploom is for inference only and computes no gradient; \
@@ -102,10 +102,13 @@ impl Torch {
         Ok(own.is(tensor) || own.is_subclass(tensor)?)
     }
 
+    pub fn records_gradients(&self, py: Python) -> PyResult<bool> {
+        self.is_grad_enabled.call0(py)?.is_truthy(py)
+    }
+
     /// `tensor` has passed [`Torch::is_tensor`].
     pub fn read(&self, name: &str, tensor: &Bound<PyAny>) -> PyResult<(Place, TensorView<'static>)> {
         let py = tensor.py();
-        refuse_gradient(name, tensor)?;
         let class = tensor.get_type();
         let is_plain =
             class.is(&self.tensor) || class.getattr(intern!(py, "__torch_dispatch__"))?.is(&self.plain_dispatch);

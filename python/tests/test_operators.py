@@ -39,6 +39,37 @@ def test_linear_scales_fp8(device, out_dtype):
     assert_close(y, product(x, weight) * x_scale * weight_scale)
 
 
+def test_linear_writes_out_in_its_type_and_by_its_strides(device):
+    x, weight, whole = gaussian(device, 2, 9, 64), gaussian(device, 48, 64), torch.zeros(2, 48, 10, device=device)
+    out, version = whole[..., :9].mT, whole._version
+    assert warploom.linear(x, weight, activation="relu", out=out) is out
+    assert_close(out, product(x, weight).relu())
+    assert not whole[..., 9].any() and whole._version > version
+
+
+def test_a_refused_out_is_left_alone(device):
+    x, weight, cubes = gaussian(device, 8, 8), gaussian(device, 8, 8), gaussian(device, 3, 3, 3, 8)
+    out, corner = torch.ones_like(x), cubes[:2, :2, :2]
+    before = cubes.clone()
+    mistakes = [
+        (r"`out` is bf16\[4, 8\], but must be bf16\[8, 8\]", x, {"out": out[:4]}),
+        ("`out` is f16, but must be bf16 or f32", x, {"out": out.half()}),
+        ("`out` is bf16.*but must be f32", x, {"out": out, "out_dtype": torch.float32}),
+        ("`out` is written, but its strides", x, {"out": out[:1].expand(8, 8)}),
+        ("`out` is written, but may share memory with `x`", out, {"out": out}),
+        ("`out` is written, but may share memory with `residual`", x, {"out": out, "residual": out}),
+        # This takes two launches, and the first would write what only the second reads.
+        ("`out` is written, but may share memory with `x`", corner, {"out": cubes[1:, 1:, 1:]}),
+    ]
+    for message, given, options in mistakes:
+        with pytest.raises(ValueError, match=message):
+            warploom.linear(given, weight, **options)
+    with pytest.raises(RuntimeError, match="`out` requires grad"):
+        warploom.linear(x, weight, out=out.clone().requires_grad_())
+    assert warploom.scratch_bytes(warploom.linear, x, weight, out=out) == 0
+    assert out.eq(1).all() and cubes.equal(before)
+
+
 def test_views_are_read_by_their_strides(device):
     x, weight = gaussian(device, 9, 67)[:, 1:65], gaussian(device, 64, 48).T
     assert_close(warploom.linear(x, weight), product(x, weight))

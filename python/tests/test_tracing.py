@@ -24,6 +24,7 @@ def samples(device):
     )
     return {
         "linear": (x, weight),
+        "linear_out": (x.new_zeros(2, 5, 16), x, weight),
         "linear swiglu": (x, weight, gaussian(device, 16), "swiglu"),
         "linear f32": (x, weight, None, None, None, None, None, None, torch.float32),
         "linear fp8": (x.to(FP8), weight.to(FP8)),
@@ -84,6 +85,19 @@ def test_one_graph_serves_every_length(device):
         assert_close(o, attend(scores(q, k), v))
         assert_close(total, before + 2 * o.double())
     assert counter.frame_count == 1
+
+
+def test_linear_fills_a_view_in_a_compiled_graph(device):
+    def project(x, weight, both):
+        return warploom.linear(x, weight, out=both[:, 16:]) + 1
+
+    compiled, weight = (
+        torch.compile(project, fullgraph=True, dynamic=True, backend="aot_eager"),
+        gaussian(device, 16, 32),
+    )
+    x, both = gaussian(device, 5, 32), torch.zeros(5, 32, device=device)
+    assert_close(compiled(x, weight, both), product(x, weight) + 1)
+    assert_close(both, torch.nn.functional.pad(product(x, weight), (16, 0)))
 
 
 class Projection(torch.nn.Module):

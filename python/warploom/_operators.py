@@ -1,4 +1,4 @@
-"""The stock operators. Results are new contiguous tensors, computed on the current stream of the inputs' GPU."""
+"""The stock operators. They run on the current stream of the inputs' GPU, and by default allocate their results."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ def linear(
     x_scale: Tensor | None = None,
     weight_scale: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """`residual + gate * activation(x_scale * weight_scale * x @ weight.T + bias)`, summed in f32 and rounded once.
 
@@ -38,7 +39,12 @@ def linear(
         x_scale: One float32, or one for each row of `x`.
         weight_scale: One float32, or one for each row of `weight`.
         out_dtype: By default the type of a 16-bit `x`; for fp8, that of `residual`, `gate` or `bias`, or bfloat16.
+        out: Takes the result, and is returned. It has the result's shape, and its type is the default `out_dtype`.
+            It may have any strides, but may share no memory with another argument.
     """
+    if out is not None:
+        run_operator("linear_out", out, x, weight, bias, activation, gate, residual, x_scale, weight_scale, out_dtype)
+        return out
     y: Tensor = run_operator("linear", x, weight, bias, activation, gate, residual, x_scale, weight_scale, out_dtype)
     return y
 

@@ -33,13 +33,12 @@ HEADS = "Tensor q, Tensor k, Tensor v"
 SOFTMAX = 'float? scale=None, str precision="exact"'
 LAYOUT = "bool tokens_first=False"
 ATTENTION = f"({HEADS}, Tensor? attn_mask=None, bool is_causal=False, {SOFTMAX}, {LAYOUT})"
-define(
-    "linear",
-    "(Tensor x, Tensor weight, Tensor? bias=None, str? activation=None, Tensor? gate=None, Tensor? residual=None,"
-    " Tensor? x_scale=None, Tensor? weight_scale=None, ScalarType? out_dtype=None) -> Tensor",
-    _native.linear,
-    fake_linear,
+LINEAR = (
+    "Tensor x, Tensor weight, Tensor? bias=None, str? activation=None, Tensor? gate=None, Tensor? residual=None,"
+    " Tensor? x_scale=None, Tensor? weight_scale=None, ScalarType? out_dtype=None"
 )
+define("linear", f"({LINEAR}) -> Tensor", _native.linear, fake_linear)
+define("linear_out", f"(Tensor(a!) out, {LINEAR}) -> ()", _native.linear_out, lambda *_: None)
 define("attention", f"{ATTENTION} -> Tensor", _native.attention, fake_dense_attention)
 define("attention_with_lse", f"{ATTENTION} -> (Tensor, Tensor)", _native.attention_with_lse, fake_attention_with_lse)
 define(
