@@ -1,5 +1,7 @@
 //! Each thread's own accesses to tensors. All are checked against the tensor's bounds, with 64-bit offsets.
 
+mod shifted;
+
 use super::numbers::{from_words, hold, to_words};
 use super::shared::VECTOR_BYTES;
 use super::strips::{LOADED_AT_ONCE, STORED_AT_ONCE, Strips};
@@ -146,8 +148,17 @@ impl Context<'_> {
         starts.iter().fold(tensor_is, |all, &start| m.and(all, m.equal(m.rem(start, run), 0)))
     }
 
-    /// Calls `access` with the longest run of elements that can move at once, or where that turns out at run time not to
-    /// be aligned, with 1.
+    /// How many elements can move at once.
+    fn longest_run(&self, window: &Window, layout: &Layout) -> u32 {
+        match window.axes.last() {
+            Some(Index::Span { length, .. }) => {
+                1 << (layout.run() | length | (VECTOR_BYTES / self.element_bytes(window.tensor))).trailing_zeros()
+            }
+            _ => 1,
+        }
+    }
+
+    /// Calls `access` with the longest run, or where that turns out at run time not to be aligned, with 1.
     fn with_best_run(
         &self,
         window: &Window,
@@ -155,23 +166,21 @@ impl Context<'_> {
         layout: &Layout,
         access: impl Fn(usize) -> Held,
     ) -> Held {
-        let run = match window.axes.last() {
-            Some(Index::Span { length, .. }) => {
-                1 << (layout.run() | length | (VECTOR_BYTES / self.element_bytes(window.tensor))).trailing_zeros()
-            }
-            _ => 1,
-        };
+        let run = self.longest_run(window, layout);
         let aligned = if run > 1 { self.is_aligned(window, coordinates, run) } else { self.m.truth(false) };
         self.m.branch(aligned, |aligned| access(if aligned { run as usize } else { 1 }))
     }
 
-    fn load_elements(&self, address: GlobalAddress, tensor: ParamId, element: Element, run: usize) -> Vec<Value> {
-        let changes = match (is_input(&self.plan.source.kernel.signature, tensor), self.waited) {
+    fn changes(&self, tensor: ParamId) -> Changes {
+        match (is_input(&self.plan.source.kernel.signature, tensor), self.waited) {
             (true, None) => Changes::Never,
             (true, Some(_)) => Changes::UntilTheWait,
             (false, _) => Changes::Always,
-        };
-        let bytes = stored_bytes(element);
+        }
+    }
+
+    fn load_elements(&self, address: GlobalAddress, tensor: ParamId, element: Element, run: usize) -> Vec<Value> {
+        let (bytes, changes) = (stored_bytes(element), self.changes(tensor));
         from_words(self.m, element, bytes * 8, &self.m.load_global(address, run as u32 * bytes, changes), run)
     }
 
@@ -193,15 +202,23 @@ impl Role<'_> {
             let addresses = self.addresses(window, coordinates, layout, run, m.truth(true)).into_iter();
             addresses.flat_map(|address| self.load_elements(address, window.tensor, element, run)).collect()
         };
-        let held = self.with_best_run(window, coordinates, layout, |run| {
-            let elements = match Strips::of(window, layout, LOADED_AT_ONCE).filter(|_| run == 1) {
-                Some(strips) => {
-                    let zeros = vec![m.constant(Register::of(element), 0); layout.count()];
-                    strips.map(m, coordinates, element, &zeros, |coordinates, _| load(coordinates, &strips.layout, 1))
-                }
-                None => load(coordinates, layout, run),
-            };
-            hold(m, element, elements)
+        let singly = || match Strips::of(window, layout, LOADED_AT_ONCE) {
+            Some(strips) => {
+                let zeros = vec![m.constant(Register::of(element), 0); layout.count()];
+                strips.map(m, coordinates, element, &zeros, |coordinates, _| load(coordinates, &strips.layout, 1))
+            }
+            None => load(coordinates, layout, 1),
+        };
+        let longest = self.longest_run(window, layout);
+        let shifted = || {
+            let words = self.load_shifted(window, coordinates, layout, longest);
+            from_words(m, element, stored_bytes(element) * 8, &words, layout.count())
+        };
+        let held = self.with_best_run(window, coordinates, layout, |run| match run {
+            1 => m.branch(self.can_shift(window, coordinates, layout, longest), |shifts| {
+                hold(m, element, if shifts { shifted() } else { singly() })
+            }),
+            _ => hold(m, element, load(coordinates, layout, run)),
         });
         if ty.is_scalar() {
             // The plan has put it where its latency is hidden.

@@ -55,6 +55,13 @@ fn shapes_that_suit_no_unit_still_multiply() {
 }
 
 #[test]
+fn unaligned_rows_are_shifted_out_of_vectors_inside_their_tensor() {
+    let variants = Some("(schedule: (streaming: false))");
+    let bundle = Case { targets: "sm80,sm90", variants, ..dots("ragged", "M=70 N=33 K=165") }.check();
+    assert!(ptx(&bundle, "sm90").contains("shf.r.wrap"));
+}
+
+#[test]
 fn a_result_becomes_either_operand() {
     dots("chained", "M=208").check();
 }

@@ -26,6 +26,11 @@ impl Emitter {
         self.pure(format!("prmt.b32 $0, $1, $2, {selector:#x};"), &[low, high], I32)
     }
 
+    /// The low word of a pair that is shifted right by `bits` modulo 32.
+    pub fn shift_pair(&self, low: Value, high: Value, bits: Value) -> Value {
+        self.pure("shf.r.wrap.b32 $0, $1, $2, $3;", &[low, high, bits], I32)
+    }
+
     /// `word` shifted left by one, with the top bit of `source` coming in.
     pub fn shift_in_sign(&self, word: Value, source: Value) -> Value {
         self.pure("shf.l.wrap.b32 $0, $2, $1, 1;", &[word, source], I32)
