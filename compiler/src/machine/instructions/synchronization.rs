@@ -3,6 +3,9 @@
 use crate::machine::{Effect, Emitter, Register};
 use warploom_dsl::ssa::Value;
 
+/// A launch of fewer blocks leaves nearly all of a GPU idle.
+const FEW_BLOCKS: u32 = 16;
+
 impl Emitter {
     pub(super) fn ordered(&self, text: impl Into<String>, args: &[Value]) {
         self.asm(text, Effect::Ordered, args, &[]);
@@ -72,11 +75,13 @@ impl Emitter {
         self.ordered(text, &[barrier, parity]);
     }
 
-    /// Waits until the kernel before this one has ended, and gives a token for [`Self::after`]. The next kernel may start
-    /// once our blocks have exited: letting it start sooner, with `launch_dependents`, was slower on an H100.
+    /// Waits until the kernel before this one has ended, and gives a token for [`Self::after`]. If we have few blocks, the
+    /// next kernel then sets up on the idle SMs. Else it waits for them to exit: starting sooner was slower on an H100.
     pub fn wait_for_earlier_kernel(&self) -> Value {
         let text = "griddepcontrol.wait; mov.b32 $0, 0;";
-        self.asm(text, Effect::Ordered, &[], &[Register::I32])[0]
+        let token = self.asm(text, Effect::Ordered, &[], &[Register::I32])[0];
+        self.ordered_if(self.below(self.special("nctaid.x"), FEW_BLOCKS), "griddepcontrol.launch_dependents;", &[]);
+        token
     }
 
     /// Stands for this point, for [`Self::after`].
