@@ -7,6 +7,13 @@ use warploom_types::{ParamId, Signature, SizeExpr};
 pub const FORMAT_VERSION: u32 = 1;
 /// What a launch in clusters takes beyond its variant's `cycles`: about 4 µs on an H100.
 pub const CLUSTER_START_CYCLES: i64 = 7000;
+/// The same for persistent blocks, whose `cycles` leave out the set-up that only their first instance waits for.
+const PERSISTENT_START_CYCLES: i64 = 2000;
+
+/// What a launch takes once, however many instances it has.
+pub fn start_cycles(in_clusters: bool, persistent: bool) -> i64 {
+    i64::from(in_clusters) * CLUSTER_START_CYCLES + i64::from(persistent) * PERSISTENT_START_CYCLES
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use warploom_dsl::{KernelInfo, Module};
 use warploom_runtime::Bundle;
-use warploom_runtime::manifest::{CLUSTER_START_CYCLES, FORMAT_VERSION, Kernel, Manifest, Specialization};
+use warploom_runtime::manifest::{FORMAT_VERSION, Kernel, Manifest, Specialization, start_cycles};
 use warploom_runtime::tuning::{Call, Race, Report, Tuner};
 
 /// How many schedules [`search`] usually takes from the estimate's ranking.
@@ -96,7 +96,8 @@ impl<'a> Heats<'a, '_> {
         let sm_count = self.tuner.device().description().sm_count.into();
         let serving = space.iter().filter(|choice| self.can_serve(choice));
         let time = |choice: &Choice| {
-            let start = if choice.candidate.schedule.cluster == Cluster::Off { 0 } else { CLUSTER_START_CYCLES };
+            let schedule = &choice.candidate.schedule;
+            let start = start_cycles(schedule.cluster != Cluster::Off, schedule.persistent);
             choice.time_at(&sizes, &scalars, sm_count) + start as f64
         };
         let mut left = serving.map(|choice| (time(choice), choice)).collect_vec();

@@ -4,7 +4,7 @@ use super::{Kernel, VariantId, accept};
 use crate::{
     CallError, Error, Value,
     device::Description,
-    manifest::{CLUSTER_START_CYCLES, Grid, Specialization, Variant},
+    manifest::{Grid, Specialization, Variant, start_cycles},
 };
 use std::cmp::Reverse;
 use warploom_types::Bindings;
@@ -102,7 +102,7 @@ impl Kernel {
         }
         let on_busiest_sm = instances.div_ceil(device.sm_count.max(1)).max(variant.grid.blocks_per_sm);
         let cycles = bindings.evaluate(&variant.cycles).unwrap_or(i64::MAX);
-        let start = if variant.grid.cluster > 1 { CLUSTER_START_CYCLES } else { 0 };
+        let start = start_cycles(variant.grid.cluster > 1, variant.grid.persistent);
         Ok(Candidate {
             id,
             instances,

@@ -40,6 +40,15 @@ fn the_busiest_sm_decides_and_the_earlier_wins_a_tie() {
 }
 
 #[test]
+fn persistent_blocks_must_earn_back_their_start() {
+    let mut staying = variant("staying", 90, 64);
+    staying.grid.persistent = true;
+    let kernel = Recorder::hopper().kernel(&bundle(&[staying, variant("leaving", 90, 16)]));
+    assert_eq!(ranking(&kernel, &call_with_rows(640)), ["leaving", "staying"]);
+    assert_eq!(ranking(&kernel, &call_with_rows(640_000)), ["staying", "leaving"]);
+}
+
+#[test]
 fn unaligned_views_pass_over_variants_that_need_alignment() {
     let fast = Variant { aligned: vec![X, BIAS], ..variant("fast", 90, 64) };
     let kernel = Recorder::hopper().kernel(&bundle(&[fast, variant("any", 80, 64)]));
