@@ -1,6 +1,6 @@
 //! 16-bit activations times AWQ's 4-bit weights.
 
-use super::queue::{Arguments, Queue, count_splits, for_each_matrix, with_floats};
+use super::queue::{Arguments, Queue, count_splits_if_long, for_each_matrix, with_floats};
 use super::{FLOATS, Product, check_per_column, check_shape, retyped, rows_of};
 use crate::check::{self, Input, ensure, inputs};
 use crate::{Error, Linear, Output, Outputs, StockKernel, linear};
@@ -79,7 +79,7 @@ impl Product for GemvAwqW4a16<'_> {
     fn queue(&self, results: &[TensorView], queue: &mut Queue) -> Result<(), Error> {
         let (y, (leading, k), n) = (&results[0], rows_of(&self.x)?, self.qweight.shape()[0]);
         let (m, types) = (leading.iter().product(), [y.element(), F32]);
-        let sums = queue.sums(y, count_splits([m, n, k]), types)?;
+        let sums = queue.sums(y, count_splits_if_long([m, n, k]), types)?;
         let converted = (self.x.element() != y.element()).then(|| queue.take(y.element(), &[m, k])).transpose()?;
         let (codes, group) = (retyped(self.qweight, U8)?, self.group(k).map(|group| group as i64));
         let (scales, zeros) = (queue.padded(self.wscales)?, queue.padded(self.wzeros)?);

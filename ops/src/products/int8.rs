@@ -1,6 +1,6 @@
 //! Products of 8-bit integers.
 
-use super::queue::{Queue, count_splits, for_each_matrix, with_floats};
+use super::queue::{Queue, count_splits_if_long, for_each_matrix, with_floats};
 use super::{FLOATS, Product, check_per_column, check_shape, result_type, rows_of};
 use crate::check::{self, Input, ensure, inputs};
 use crate::{Error, InputActivation, Operator, Output, Outputs, QuantizeInt8Rowwise, StockKernel};
@@ -39,7 +39,7 @@ impl Product for MmInt8<'_> {
         let (m, k, n) = (self.a.shape()[0], self.a.shape()[1], self.b.shape()[1]);
         let (a, weight) = (queue.padded(self.a)?, self.b.transpose(0, 1)?);
         let weight = if weight.strides()[1] == 1 { queue.padded(weight) } else { queue.padded_copy(weight) }?;
-        let sums = queue.sums(&results[0], count_splits([m, n, k]), RESULTS)?;
+        let sums = queue.sums(&results[0], count_splits_if_long([m, n, k]), RESULTS)?;
         let operands = [a.into(), weight.into(), Value::Nothing, Value::Nothing];
         queue.product(StockKernel::Int8Product, with_floats(&operands, &[None; 3]), sums, results[0])
     }
@@ -135,7 +135,7 @@ impl Product for Int8Linear<'_> {
         let (m, residual) = (leading.iter().product(), self.residual(y.shape())?);
         let weight_scale = queue.reshaped(self.weight_scale, &[self.weight_scale.shape().iter().product()])?;
         let gate = residual.and(self.residual_scale);
-        let sums = queue.sums(y, count_splits([m, n, k]), RESULTS)?;
+        let sums = queue.sums(y, count_splits_if_long([m, n, k]), RESULTS)?;
         // Whatever the codes hold past K meets the weight's zeros.
         let weight = queue.padded(self.weight)?;
         let codes = queue.take(I8, &[leading, &weight.shape()[1..]].concat())?;

@@ -13,6 +13,8 @@ const MOST_SPLITS: usize = 8;
 const SUMMED_COLUMNS: usize = 128;
 /// A shorter split does not pay for its share of the sum.
 const LEAST_SPLIT_COLUMNS: usize = 512;
+/// With quick steps, the launch that adds the parts takes as long as splitting this many columns saves.
+const MOST_UNSPLIT_COLUMNS: usize = 2048;
 /// The instances that keep a large GPU busy. A constant, so that the order of a sum is the same on every device.
 const WANTED_INSTANCES: usize = 132;
 const TYPICAL_TILE: usize = 128;
@@ -38,6 +40,11 @@ pub(super) fn with_floats<'a>(values: &[Value<'a>], floats: &[Option<TensorView<
 pub(super) fn count_splits([m, n, k]: [usize; 3]) -> usize {
     let tiles = m.div_ceil(TYPICAL_TILE).saturating_mul(n.div_ceil(TYPICAL_TILE));
     (WANTED_INSTANCES / tiles.max(1)).min(k / LEAST_SPLIT_COLUMNS).clamp(1, MOST_SPLITS)
+}
+
+/// The same for a kernel whose small tiles take long, quick steps.
+pub(super) fn count_splits_if_long(sizes @ [.., k]: [usize; 3]) -> usize {
+    if k > MOST_UNSPLIT_COLUMNS { count_splits(sizes) } else { 1 }
 }
 
 /// Where a kernel puts the sums of its splits.

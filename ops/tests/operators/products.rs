@@ -174,7 +174,7 @@ fn awq(rig: &Rig, x: View, n: usize, group_size: usize, element: Element) -> (Ge
 fn awq_products() {
     on_each_device(|rig| {
         for ([m, n, k], group, element) in
-            [([70, 136, 192], 64, Bf16), ([3, 24, 288], 32, F16), ([1, 24, 1152], 128, Bf16), ([2, 9, 40], 40, F16)]
+            [([70, 136, 192], 64, Bf16), ([3, 24, 288], 32, F16), ([1, 24, 2176], 128, Bf16), ([2, 9, 40], 40, F16)]
         {
             let (call, want) = awq(rig, rig.random(element, &[m, k]), n, group, element);
             check(rig, &call, Layout::Padded, &want, 4.0);
@@ -201,7 +201,7 @@ fn offsets_pass_32_bits() {
 fn integer_products_are_exact() {
     on_each_device(|rig| {
         for ([m, n, k], layout) in
-            [([137, 24, 144], Layout::Transposed), ([3, 40, 1040], Layout::Contiguous), ([5, 17, 70], Layout::Spread)]
+            [([137, 24, 144], Layout::Transposed), ([3, 40, 2064], Layout::Contiguous), ([5, 17, 70], Layout::Spread)]
         {
             let (a, b) = (bytes(rig, &[m, k]), rig.copy(bytes(rig, &[k, n]), layout));
             let want = product(&read(rig, &a), &read(rig, &b.transpose(0, 1).unwrap()), |_, _, sum| sum);
@@ -213,7 +213,7 @@ fn integer_products_are_exact() {
 #[test]
 fn int8_layers() {
     on_each_device(|rig| {
-        for (leading, [n, k], out) in [(&[130][..], [136, 48], Bf16), (&[2, 3], [24, 1040], F32), (&[3], [9, 70], F16)]
+        for (leading, [n, k], out) in [(&[130][..], [136, 48], Bf16), (&[2, 3], [24, 2064], F32), (&[3], [9, 70], F16)]
         {
             // A row of small integers with 127 among them is its own codes.
             let value = |at: usize| if at.is_multiple_of(k) { 127.0 } else { (at * 37 % 201) as f64 - 100.0 };
