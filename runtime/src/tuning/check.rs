@@ -2,10 +2,9 @@
 
 use super::{map_in_parallel, workload::Workload};
 use crate::Error;
-use warploom_types::{Element, Literal};
+use warploom_types::{Element, Literal, Yardstick};
 
-/// An error is measured against the element and the root mean square of a run of so many around it. So a value that
-/// cancels to nearly zero is not held to a stricter standard, nor a small row to a looser one.
+/// So many elements share a [`Yardstick`], so that a small row is not held to a looser standard than a large one.
 const RUN: usize = 256;
 /// Elements that a thread takes at a time.
 const SHARE: usize = RUN << 12;
@@ -87,14 +86,11 @@ fn mismatch(element: Element, (found, expected): (&[u8], &[u8]), tolerance: f64)
     if found == expected {
         return None;
     }
-    let finite = numbers(element, expected).filter(|value| value.is_finite());
-    let (squares, count) = finite.fold((0.0, 0.0), |(squares, count), value| (squares + value * value, count + 1.0));
-    let typical = f64::sqrt(squares / f64::max(count, 1.0));
+    let yardstick = Yardstick::new(numbers(element, expected));
     let differing = in_step(found, expected, element.bytes()).filter(|(found, expected)| found != expected);
     differing.map(|(found, expected)| (number(element, found), number(element, expected))).find(|&(value, wanted)| {
-        let is_near = wanted.is_finite() && (value - wanted).abs() <= tolerance * (wanted.abs() + typical);
         // Integers whose bits differ are unequal, even where an f64 cannot tell.
         let must_be_equal = element.is_integer() && tolerance == 0.0;
-        must_be_equal || !(is_near || value.is_nan() && wanted.is_nan())
+        must_be_equal || yardstick.error(value, wanted) > tolerance
     })
 }
