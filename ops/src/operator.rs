@@ -126,7 +126,7 @@ impl Operators {
     }
 
     /// Checks the call and queues it on `stream`. It neither waits nor allocates device memory.
-    pub fn run(&self, call: &impl Operator, outputs: &[TensorView], stream: Stream) -> Result<(), Error> {
+    pub fn run(&self, call: &(impl Operator + ?Sized), outputs: &[TensorView], stream: Stream) -> Result<(), Error> {
         call.launches_on(self, outputs, &mut |kernel, arguments| self.kernel(kernel)?.launch(arguments, stream))
     }
 

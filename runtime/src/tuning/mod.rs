@@ -12,6 +12,7 @@ mod race;
 mod record;
 mod report;
 mod results;
+mod stand_in;
 mod tuner;
 mod workload;
 
@@ -24,7 +25,9 @@ pub use record::{Recording, append_call, read_calls};
 pub(crate) use record::{is_recording, record};
 pub use report::{Rejection, Report};
 pub use results::{Entry, Gpu, Results, Timed};
+pub use stand_in::StandIn;
 pub use tuner::{Progress, Tuner};
+pub use workload::Workload;
 
 use std::path::{Path, PathBuf};
 

@@ -48,8 +48,7 @@ impl<'a> Race<'a> {
         let runners = Runner::all(&key, kernel, &placeholders)?;
         let untuned = &runners[0];
         tuner.announce("preparing", 0, 1)?;
-        let signature = untuned.kernel.entries(untuned.candidate.id).0;
-        let workload = Workload::new(&tuner.device, tuner.stream, call, signature, placeholders)?;
+        let workload = Workload::new(&tuner.device, &untuned.kernel, call, tuner.stream)?;
         // The variant for unaligned views shares the least code with the fast ones.
         let baseline = runners.iter().rfind(|runner| runner.variant().aligned.is_empty()).unwrap_or(untuned);
         baseline.run_once(tuner, &workload)?;
