@@ -14,6 +14,7 @@ mod device;
 mod pairs;
 mod resident;
 mod source;
+mod stock;
 mod tensor_file;
 
 use clap::Parser;

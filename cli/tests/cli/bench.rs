@@ -1,6 +1,6 @@
 #![cfg(target_os = "linux")]
 
-use crate::workspace::Workspace;
+use crate::workspace::{Workspace, scale_call};
 use serde_json::{Value, json};
 
 #[test]
@@ -22,6 +22,33 @@ fn bench_times_the_selected_variant_or_all_of_them() {
     workspace.fails("bench bundle --device sim:sm90", "bench needs a GPU");
     workspace.fails("bench bundle --device cuda:2", "there is no GPU 2");
     workspace.fails("bench examples", "manifest.ron");
+}
+
+#[test]
+fn bench_times_the_calls_of_logs() {
+    let workspace = Workspace::new().with_mock_gpu();
+    workspace.succeeds("build scale.tile --target sm90 --set T=f16 -o bundle");
+    let other = r#"(kernel: "other", arguments: {})"#;
+    workspace.write("first", [&scale_call(8, 64), other, &scale_call(9, 64)].join("\n"));
+    workspace.write("second", scale_call(8, 64));
+    let printed = workspace.succeeds("bench bundle --calls first --calls second --time 50 --json");
+    let fields = |row: Value| json!([row["settings"]["log"], row["settings"]["call"], row["variants"][0]["repeats"]]);
+    let rows: Vec<_> = printed.lines().map(|line| fields(serde_json::from_str(line).unwrap())).collect();
+    assert_eq!(rows, [json!(["first", "1", 20]), json!(["first", "3", 20]), json!(["second", "1", 20])]);
+
+    workspace.write("wrong", scale_call(8, 65));
+    workspace.write("foreign", other);
+    workspace.fails("bench bundle --calls wrong", "axis 1 of `y`");
+    workspace.fails("bench bundle --calls foreign", "none of the calls in foreign");
+    workspace.fails("bench scale.tile --calls first", "--calls needs --stock, or a folder");
+}
+
+#[test]
+#[cfg(feature = "stock")]
+fn bench_times_stock_kernels() {
+    let options = "--stock --kernel linear --size L=1,M=8,N=64,K=64 --set X=f16,O=f16,activation=0";
+    let printed = Workspace::new().with_mock_gpu().succeeds(&format!("bench {options}"));
+    assert!(printed.starts_with("linear ") && printed.contains("2.5000"), "{printed}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use crate::workspace::Workspace;
+use crate::workspace::{Workspace, scale_call};
 use safetensors::{Dtype, tensor::TensorView};
 use serde_json::{Value, json};
 use std::fs;
@@ -16,11 +16,6 @@ kernel pick(x: f32[N], places: i32[M], out y: f32[M]) {
 fn reports(workspace: &Workspace, options: &str) -> Vec<Value> {
     let printed = workspace.succeeds(&format!("tune {options} --json"));
     printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-fn scale_call(rows: usize, columns: usize) -> String {
-    let tensor = |columns| format!("Tensor(element: f16, shape: [{rows}, {columns}])");
-    format!(r#"(kernel: "scale", arguments: {{"x": {}, "y": {}, "factor": Float(2)}})"#, tensor(64), tensor(columns))
 }
 
 #[test]

@@ -18,6 +18,12 @@ kernel scale<T: f32 | f16>(x: T[M, N], out y: T[M, N], factor: f32) {
     }
 }";
 
+/// A line of a log of calls, in which `x` has 64 columns.
+pub fn scale_call(rows: usize, columns: usize) -> String {
+    let tensor = |columns| format!("Tensor(element: f16, shape: [{rows}, {columns}])");
+    format!(r#"(kernel: "scale", arguments: {{"x": {}, "y": {}, "factor": Float(2)}})"#, tensor(64), tensor(columns))
+}
+
 /// It starts with `scale.tile` and the example kernels.
 pub struct Workspace {
     folder: TempDir,

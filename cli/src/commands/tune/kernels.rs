@@ -49,17 +49,6 @@ impl Kernels {
     }
 }
 
-/// The bundle of the stock operators, and their typical calls.
-#[cfg(feature = "stock")]
-pub fn stock() -> Result<(Bundle, Vec<Call>)> {
-    Ok((warploom_ops::bundle().clone(), warploom_ops::tuning::typical_calls()))
-}
-
-#[cfg(not(feature = "stock"))]
-pub fn stock() -> Result<(Bundle, Vec<Call>)> {
-    anyhow::bail!("this warploom was built without the feature `stock`")
-}
-
 fn describe(argument: Argument) -> Result<Option<tuning::Argument>> {
     let stored = match argument {
         Argument::Nothing => return Ok(None),

@@ -1,6 +1,6 @@
 mod kernels;
 
-use crate::{call::CallOptions, device::DeviceName};
+use crate::{call::CallOptions, device::DeviceName, stock};
 use anyhow::{Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use kernels::Kernels;
@@ -106,7 +106,7 @@ impl Tune {
                 return Ok(Kernels::Source { file: file.clone(), module, options: Options { schedules, ..targets } });
             }
             Some(folder) => Bundle::read_dir(folder)?,
-            None => kernels::stock()?.0,
+            None => stock::load()?.bundle,
         };
         ensure!(self.search == SearchOptions::default(), "--search, --pin and --target need a .tile file");
         Ok(Kernels::Built(bundle))
@@ -116,7 +116,7 @@ impl Tune {
         let mut names = kernels.names();
         let mut calls = match &self.calls {
             Some(log) => tuning::read_calls(log)?,
-            None if self.stock && !self.call.describes_arguments() => kernels::stock()?.1,
+            None if self.stock && !self.call.describes_arguments() => stock::load()?.typical_calls,
             None => return Ok(vec![kernels.call(&self.call, tuner.device())?]),
         };
         if self.call.kernel.is_some() {
