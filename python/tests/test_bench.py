@@ -1,13 +1,14 @@
 """The benchmarks, on tiny tensors. Nothing here depends on how long anything takes."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
 import torch
 from support import ROOT, python
 
-from bench import report, results
+from bench import report, results, sweep
 from bench.__main__ import ROWS
 from bench.harness import Case, Setting, compare
 from bench.results import Comparison, Entry, Row
@@ -36,6 +37,13 @@ def test_every_row_runs_and_is_reported(tmp_path):
     assert all(f"`{name}`" in text for name in json.loads(output.read_text()))
     bars = ElementTree.parse(page.with_suffix(".svg")).findall("{*}rect")[1:]
     assert len(bars) == len(rows)
+
+
+def test_rust_makes_the_launches_that_python_does():
+    program = ROOT / "target" / "debug" / "operator-bench"
+    printed = python("-m", "bench.interfaces", program, "untuned", "bandwidth-large", "--simulate", cwd=ROOT)
+    counts = re.findall(r"(\d+) calls launch the same", printed)
+    assert len(counts) == len(sweep.ROWS) + 1 and "0" not in counts
 
 
 @pytest.mark.parametrize(("value", "failure"), [(1.1, "the error is 0.1"), (torch.nan, "not finite")])
