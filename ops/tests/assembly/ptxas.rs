@@ -7,8 +7,14 @@ use std::{fs, path::Path, process::Command, sync::Mutex};
 
 /// Words that make no difference to the registers that `ptxas` takes. Of the modules that differ in nothing else, one is
 /// assembled, and the others are only checked to be legal.
-const EQUIVALENTS: [(&str, &str); 5] =
-    [("sm_89", "sm_86"), ("sm_103a", "sm_100a"), ("sm_121a", "sm_120a"), ("bf16", "f16"), ("e5m2", "e4m3")];
+const EQUIVALENTS: [(&str, &str); 6] = [
+    ("sm_86", "sm_80"),
+    ("sm_89", "sm_80"),
+    ("sm_103a", "sm_100a"),
+    ("sm_121a", "sm_120a"),
+    ("bf16", "f16"),
+    ("e5m2", "e4m3"),
+];
 
 #[test]
 fn every_module_assembles_with_no_spill_and_no_performance_warning() {
@@ -59,7 +65,10 @@ fn assemble(ptx: &str, only_check: bool) -> Result<(), String> {
 
 /// Gives all that it prints, as an error if it fails.
 fn ptxas(arguments: &[&str]) -> Result<String, String> {
-    let output = Command::new("ptxas").args(arguments).output().expect("ptxas is on PATH");
+    let mut command = Command::new("ptxas");
+    // Huge pages save a tenth of its time.
+    command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
+    let output = command.args(arguments).output().expect("ptxas is on PATH");
     let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     if output.status.success() { Ok(log) } else { Err(log) }
 }
