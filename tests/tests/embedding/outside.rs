@@ -1,6 +1,6 @@
 //! The examples, the command and the wheel, built outside the checkout. It is one test, as its steps share a build folder.
 
-use crate::sandbox::{Origin, Sandbox, TARGET, fails, succeeds};
+use crate::sandbox::{Origin, Sandbox, TARGET, fails, linted, succeeds};
 use crate::{assert_mentions, cache_entries, guide, kernel, write};
 use std::path::{Path, PathBuf};
 use std::{fs, process::Command};
@@ -23,7 +23,7 @@ fn everything_builds_from_packaged_crates_and_from_git() {
     the_exported_example_runs(&sandbox, Origin::Registry, &examples.join("exported"));
 
     let examples = sandbox.examples("cloned", Origin::Git);
-    the_embedded_example_runs(&sandbox, &examples.join("embedded"));
+    the_embedded_example_runs(&sandbox, linted(&mut sandbox.cargo(&examples.join("embedded"), "build")));
     the_exported_example_runs(&sandbox, Origin::Git, &examples.join("exported"));
     the_python_package_runs(&sandbox.pip_install_from_git(), &examples.join("embedded/kernels"));
 
@@ -33,14 +33,14 @@ fn everything_builds_from_packaged_crates_and_from_git() {
 
 fn a_clean_build_with_attention_is_small(sandbox: &Sandbox, examples: &Path) {
     fs::copy(examples.join("kernels/attention.tile"), examples.join("embedded/kernels/attention.tile")).unwrap();
-    the_embedded_example_runs(sandbox, &examples.join("embedded"));
+    the_embedded_example_runs(sandbox, &mut sandbox.cargo(&examples.join("embedded"), "build"));
     let bytes: u64 =
         WalkDir::new(sandbox.path("build")).into_iter().map(|entry| entry.unwrap().metadata().unwrap().len()).sum();
     assert!(bytes < 2 << 30, "the build takes up {bytes} bytes");
 }
 
-fn the_embedded_example_runs(sandbox: &Sandbox, example: &Path) {
-    succeeds(&mut sandbox.cargo(example, "build"));
+fn the_embedded_example_runs(sandbox: &Sandbox, build: &mut Command) {
+    succeeds(build);
     runs_with_no_tools(&sandbox.path("build/debug/simulated"), SIMULATED);
 }
 
@@ -51,7 +51,7 @@ fn the_exported_example_runs(sandbox: &Sandbox, origin: Origin, example: &Path) 
             Command::new(&program).args(arguments.split(' ')).current_dir(example).env("WARPLOOM_TARGETS", TARGET),
         );
     }
-    succeeds(&mut sandbox.cargo_without_llvm(example, "build"));
+    succeeds(linted(&mut sandbox.cargo_without_llvm(example, "build")));
     let locked = fs::read_to_string(example.join("Cargo.lock")).unwrap();
     assert!(!locked.contains("llvm") && !locked.contains("warploom"), "{locked}");
     runs_with_no_tools(&sandbox.path("build/debug/exported-example"), EXPORTED);

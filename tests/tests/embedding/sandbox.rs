@@ -20,11 +20,6 @@ build = { target-dir = "build", incremental = false }
 [profile.dev]
 opt-level = 0
 debug = false
-package.warploom-compiler.opt-level = 0
-package.warploom-dsl.opt-level = 0
-package.warploom-runtime.opt-level = 0
-package.warploom-simulator.opt-level = 0
-package.zstd-sys.opt-level = 0
 "#;
 
 pub struct Sandbox(TempDir);
@@ -38,8 +33,11 @@ pub enum Origin {
 
 impl Sandbox {
     pub fn new() -> Self {
+        let manifest: toml::Table = fs::read_to_string(checkout().join("Cargo.toml")).unwrap().parse().unwrap();
         let sandbox = Self(tempfile::tempdir().unwrap());
-        write(sandbox.0.path(), "home/config.toml", CONFIG);
+        let unoptimised = manifest["profile"]["dev"]["package"].as_table().unwrap().keys();
+        let unoptimised: String = unoptimised.map(|name| format!("package.{name:?}.opt-level = 0\n")).collect();
+        write(sandbox.0.path(), "home/config.toml", &[CONFIG, &unoptimised].concat());
         for tool in ["toolkit/ptxas", "toolkit/nvcc"] {
             write(sandbox.0.path(), tool, "#!/bin/sh\necho 'the build needs the CUDA toolkit' >&2\nexit 1\n");
             fs::set_permissions(sandbox.path(tool), fs::Permissions::from_mode(0o755)).unwrap();
@@ -161,15 +159,23 @@ impl Sandbox {
     }
 }
 
-/// The compiler is unoptimised here, and one file of stock kernels shows that they are packaged.
+/// Has clippy compile the crates of the workspace, which lints them at almost no cost.
+pub fn linted(cargo: &mut Command) -> &mut Command {
+    cargo.env("CARGO_BUILD_RUSTC_WORKSPACE_WRAPPER", "clippy-driver").env("CARGO_BUILD_WARNINGS", "deny")
+}
+
+/// The compiler is unoptimised here, and one file of stock kernels, in one type, shows that they are packaged.
 fn keep_only_linear(kernels: &Path) {
     for file in fs::read_dir(kernels).unwrap().map(|entry| entry.unwrap().path()) {
         let text = fs::read_to_string(&file).unwrap();
         let is_library = file.extension().unwrap() == "tile" && !text.lines().any(|line| line.starts_with("kernel "));
-        if !is_library && file.file_prefix().unwrap() != "linear" {
+        if !is_library && !file.ends_with("linear.tile") {
             fs::remove_file(file).unwrap();
         }
     }
+    let linear = fs::read_to_string(kernels.join("linear.tile")).unwrap();
+    assert!(linear.contains("where ships<"));
+    write(kernels, "linear.tile", &linear.replace("where ships<", "where X == f16 && O == f16 && ships<"));
 }
 
 /// Leaves out hidden files and what builds leave behind.
