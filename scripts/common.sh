@@ -2,6 +2,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 tools=$PWD/.tools
+# The wheel of the tests is built with these options too, so that nothing is built twice.
+test_selection=(--locked --workspace --features warploom/static-ffi)
 
 fail() {
     printf '%s\n' "$@" >&2
