@@ -43,7 +43,7 @@ class OperatorCalls(TorchDispatchMode):
     """Notes the name and the arguments of each call of `torch.ops.warploom`."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.calls: list[tuple[str, dict[str, Any]]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -102,9 +102,9 @@ def compare(cases: Iterable[Case], setting: Setting, program: Path) -> None:
         for row in map(json.loads, lines(EXECUTABLE, "bench", "--stock", "--json", f"--time={MILLISECONDS}", *logs)):
             replayed[Path(row["settings"]["log"])].append(row["variants"][0]["median_ms"])
     ratios = defaultdict(list)
-    for (log, (workload, time)), own in zip(python.items(), rust, strict=True):
-        launches = replayed[log]
-        by_rust, by_command = float(own) / time, sum(launches) / time
+    for (log, (workload, time)), answer in zip(python.items(), map(json.loads, rust), strict=True):
+        launches = [own for own, count in zip(replayed[log], answer["counts"], strict=True) for _ in range(count)]
+        by_rust, by_command = answer["milliseconds"] / time, sum(launches) / time
         print(f"  {workload:64} {time:8.4g} ms; Rust {by_rust:.3f}; command line {by_command:.3f} in {len(launches)}")
         ratios["Rust"].append(by_rust)
         ratios[f"command line, {'one launch' if len(launches) == 1 else 'several launches'}"].append(by_command)

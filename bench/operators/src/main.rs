@@ -1,16 +1,16 @@
 //! Times calls of the stock operators through `Operators::run`. `python -m bench.interfaces` describes them.
 //!
-//! Its arguments are the device and the milliseconds for each call. It answers each line of its input with a time.
+//! Its arguments are the device and the milliseconds for each call. Requests and answers are lines of JSON.
 
 mod arguments;
 mod operators;
 
 use anyhow::{Context, Result, ensure};
 use arguments::Arguments;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, env, io, path::PathBuf, sync::Arc, time::Duration};
 use warploom_ops::{Operator, Operators};
-use warploom_runtime::tuning::{Call, Recording, read_calls};
+use warploom_runtime::tuning::{Call, read_calls};
 use warploom_runtime::{Cuda, Device, Stream, Tensor, Timer};
 use warploom_simulator::Simulator;
 
@@ -20,6 +20,13 @@ struct Request {
     arguments: serde_json::Map<String, serde_json::Value>,
     /// The launches that the call made from Python.
     log: PathBuf,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    milliseconds: Option<f64>,
+    /// How often the call makes each launch of the log.
+    counts: Vec<usize>,
 }
 
 struct Bench {
@@ -47,30 +54,37 @@ fn main() -> Result<()> {
     for line in io::stdin().lines() {
         let Request { operator, arguments, log } = serde_json::from_str(&line?)?;
         let arguments = Arguments::new(&bench.device, arguments)?;
-        let time = operators::build(&operator, &arguments).and_then(|call| bench.time(&*call, &read_calls(&log)?));
-        println!("{}", time.with_context(|| format!("in {operator}"))?.as_secs_f64() * 1e3);
+        let answer = operators::build(&operator, &arguments).and_then(|call| bench.time(&*call, &read_calls(&log)?));
+        println!("{}", serde_json::to_string(&answer.with_context(|| format!("in {operator}"))?)?);
     }
     Ok(())
 }
 
 impl Bench {
-    fn time(&self, call: &dyn Operator, expected: &[Call]) -> Result<Duration> {
+    fn time(&self, call: &dyn Operator, logged: &[Call]) -> Result<Answer> {
         let wanted = call.outputs()?;
         let outputs = wanted.iter().map(|output| Tensor::uninitialized(&self.device, output.element, &output.shape));
         let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
         let views: Vec<_> = outputs.iter().map(Tensor::view).collect();
 
-        let recording = Recording::start();
-        self.operators.run(call, &views, Stream::DEFAULT)?;
-        let identities = |calls: &[Call]| calls.iter().map(Call::identity).collect::<BTreeSet<_>>();
-        let (ours, theirs) = (identities(&recording.finish()), identities(expected));
+        let mut launches = Vec::new();
+        call.launches_on(&self.operators, &views, &mut |kernel, arguments| {
+            launches.push(Call::outline(self.operators.kernel(kernel)?, arguments).identity());
+            Ok(())
+        })?;
+        let logged: Vec<_> = logged.iter().map(Call::identity).collect();
+        let [ours, theirs] = [&launches, &logged].map(BTreeSet::from_iter);
         ensure!(ours == theirs, "Python launches otherwise: {:#?}", ours.symmetric_difference(&theirs));
+        let counts = logged.iter().map(|own| launches.iter().filter(|&launch| launch == own).count()).collect();
 
-        let Some(timer) = &self.timer else { return Ok(Duration::ZERO) };
-        let run = |stream| match self.operators.run(call, &views, stream) {
-            Err(warploom_ops::Error::Runtime(cause)) => Err(cause),
-            outcome => Ok(outcome.expect("the same call was accepted before")),
+        self.operators.run(call, &views, Stream::DEFAULT)?;
+        let Some(timer) = &self.timer else { return Ok(Answer { milliseconds: None, counts }) };
+        let run = |stream| {
+            self.operators.run(call, &views, stream).map_err(|error| match error {
+                warploom_ops::Error::Runtime(cause) => cause,
+                refusal => unreachable!("{refusal}, but the same call was accepted before"),
+            })
         };
-        Ok(timer.time(run)?.median)
+        Ok(Answer { milliseconds: Some(timer.time(run)?.median.as_secs_f64() * 1e3), counts })
     }
 }
