@@ -2,7 +2,9 @@
 
 use crate::check::{self, ensure, inputs};
 use crate::operator::check_outputs;
+use crate::products::{pad, room_to_pad};
 use crate::rows::Rows;
+use crate::scratch::Scratch;
 use crate::{Error, Launcher, Operator, Output, Outputs, StockKernel};
 use std::{fmt, str::FromStr};
 use warploom_runtime::Element::{self, Bf16, E4m3, E5m2, F16, F32};
@@ -10,7 +12,8 @@ use warploom_runtime::{TensorView, Value};
 
 /// `y = residual + gate · activation(x_scale · weight_scale · x · weightᵀ + bias)`, summed in f32 and rounded once.
 ///
-/// The output is `y`, `[.., N]`, or `[.., N / 2]` with [`Activation::Swiglu`].
+/// The output is `y`, `[.., N]`, or `[.., N / 2]` with [`Activation::Swiglu`]. A large call whose rows are no multiple of 16
+/// bytes also lists scratch, for padded copies. Without it, they are read where they lie, more slowly.
 #[derive(Clone, Copy, Debug)]
 pub struct Linear<'a> {
     /// `[.., K]`: f16, bf16, e4m3 or e5m2.
@@ -80,12 +83,21 @@ impl FromStr for Activation {
 
 impl Operator for Linear<'_> {
     fn outputs(&self) -> Result<Outputs, Error> {
-        Ok(Outputs::from_iter([{ *self }.expand()?]))
+        let mut outputs = Outputs::from_iter([{ *self }.expand()?]);
+        outputs.extend(room_to_pad(&self.x, &self.weight)?);
+        Ok(outputs)
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let mut call = *self;
-        check_outputs(&[call.expand()?], outputs)?;
+        if outputs.len() == 1 {
+            check_outputs(&[call.expand()?], outputs)?;
+        } else {
+            let inputs = inputs!(self; x, weight, bias, gate, residual, x_scale, weight_scale);
+            let mut scratch = Scratch::checked(&self.outputs()?, outputs, &inputs)?;
+            call.expand()?;
+            [call.x, call.weight] = pad(&self.x, &self.weight, &mut scratch, launch)?;
+        }
         let y = &outputs[0];
         if y.is_empty() {
             return Ok(());

@@ -3,6 +3,7 @@
 mod awq;
 mod block_scaled;
 mod int8;
+mod padding;
 mod probe;
 mod queue;
 mod svdquant;
@@ -10,6 +11,7 @@ mod svdquant;
 pub use awq::{GemvAwqW4a16, gemv_awq_w4a16};
 pub use block_scaled::{ScaledMmMxfp8, ScaledMmNvfp4, scaled_mm_mxfp8, scaled_mm_nvfp4};
 pub use int8::{Int8Linear, MmInt8, int8_linear, mm_int8};
+pub(crate) use padding::{pad, room_to_pad};
 pub(crate) use probe::probe;
 pub use svdquant::{QuantizeSvdquantW4a4, ScaledMmSvdquantW4a4, quantize_svdquant_w4a4, scaled_mm_svdquant_w4a4};
 

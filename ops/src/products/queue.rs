@@ -96,8 +96,7 @@ impl<'q> Queue<'q> {
 
     /// The matrix, unless the length of its rows keeps it from streaming, which costs more than a `padded_copy`.
     pub fn padded<'a>(&mut self, matrix: TensorView<'a>) -> Result<TensorView<'a>, Error> {
-        let is_whole = (matrix.shape()[1] * matrix.element().bytes()).is_multiple_of(ALIGNED_BYTES);
-        if is_whole { Ok(matrix) } else { self.padded_copy(matrix) }
+        if has_whole_rows(&matrix) { Ok(matrix) } else { self.padded_copy(matrix) }
     }
 
     /// Room for `splits` parts of `y`, which may have several leading axes.
@@ -161,6 +160,10 @@ impl<'q> Queue<'q> {
             Ok(copy.reshape(shape)?)
         })
     }
+}
+
+pub(super) fn has_whole_rows(matrix: &TensorView) -> bool {
+    (matrix.shape()[1] * matrix.element().bytes()).is_multiple_of(ALIGNED_BYTES)
 }
 
 fn as_one_part(matrix: TensorView) -> Result<TensorView, Error> {

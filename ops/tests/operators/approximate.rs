@@ -10,10 +10,7 @@ impl Rig {
     /// The values of each output but the scratch, in row-major order.
     #[track_caller]
     pub fn compute(&self, call: &impl Operator) -> Vec<Vec<f64>> {
-        let results = call.outputs().unwrap().into_iter().filter(|output| !output.is_scratch());
-        let results: Vec<_> =
-            results.map(|output| self.output(output.element, &output.shape, Layout::Padded)).collect();
-        self.compute_into(call, &results)
+        self.compute_into(call, &self.results(call, Layout::Padded))
     }
 
     /// Also checks that the call wrote all of `results` and nothing round them.

@@ -1,5 +1,5 @@
 use crate::memory::{Layout, View};
-use crate::rig::{Rig, on_each_device};
+use crate::rig::{Rig, all_rows, on_each_device};
 use warploom_ops::runtime::Element::{self, Bf16, E4m3, E5m2, F16, F32};
 use warploom_ops::{Activation, Linear, Operator, linear};
 
@@ -114,6 +114,25 @@ fn odd_sizes() {
             let call = with_epilogue(rig, plain(rig, [operand; 2], &[m, k], n));
             rig.check_into(&call, &rig.outputs(&call, Layout::Padded));
             rig.check(&with_epilogue(rig, swiglu(plain(rig, [operand; 2], &[m, k], 2 * n))));
+        }
+    });
+}
+
+#[test]
+fn rows_that_cannot_stream_are_padded_if_there_is_scratch() {
+    on_each_device(|rig| {
+        for (operand, x_shape) in [(F16, &[33, 133][..]), (Bf16, &[3, 12, 130]), (E4m3, &[40, 136])] {
+            let call = plain(rig, [operand; 2], x_shape, 34);
+            // Its leading axes do not merge.
+            let x = call.x.transpose(0, x_shape.len() - 2).unwrap();
+            for call in [with_epilogue(rig, call), swiglu(Linear { x, ..call })] {
+                rig.check_into(&call, &rig.results(&call, Layout::Contiguous));
+                let y = rig.results(&call, Layout::Padded);
+                let scratch = rig.tensor(Element::U8, &[call.scratch_bytes().unwrap()], |_| 0.0);
+                assert!(rig.candidates(&call, &[y[0], scratch]).iter().any(|(_, own)| !own.aligned.is_empty()));
+                rig.launch_into(&call, &y);
+                rig.pass(&call, rig.judge(&call, &y, Ok(()), &all_rows(&y[0])));
+            }
         }
     });
 }

@@ -130,7 +130,7 @@ impl Rig {
 
     #[track_caller]
     pub fn check(&self, call: &impl Reference) {
-        self.check_into(call, &self.outputs(call, Layout::Contiguous));
+        self.check_into(call, &self.results(call, Layout::Contiguous));
     }
 
     /// Runs a call, and checks all of its outputs and the memory round them.
@@ -165,6 +165,12 @@ impl Rig {
 
     pub fn outputs(&self, call: &impl Operator, layout: Layout) -> Vec<View> {
         call.outputs().unwrap().iter().map(|output| self.output(output.element, &output.shape, layout)).collect()
+    }
+
+    /// The outputs but for the scratch.
+    pub fn results(&self, call: &impl Operator, layout: Layout) -> Vec<View> {
+        let results = call.outputs().unwrap().into_iter().filter(|output| !output.is_scratch());
+        results.map(|output| self.output(output.element, &output.shape, layout)).collect()
     }
 
     /// The variants that can serve a call of one launch, best first.

@@ -53,7 +53,7 @@ impl Shipped {
 }
 
 fn force<Call: Reference>(rig: &Rig, call: &Call, id: VariantId) -> Result<f64, String> {
-    let outputs = rig.outputs(call, Layout::Padded);
+    let outputs = rig.results(call, Layout::Padded);
     let launched = call.launches(&outputs, &mut |kernel, arguments| {
         rig.operators.kernel(kernel)?.prepare_variant(arguments, id)?.launch(Stream::DEFAULT)
     });
