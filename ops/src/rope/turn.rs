@@ -2,7 +2,6 @@
 
 use crate::floats::{FLOATS, by_type};
 use crate::{Launcher, StockKernel};
-use arrayvec::ArrayVec;
 use std::ops::Range;
 use warploom_runtime::{Error, TensorView, Value};
 
@@ -15,7 +14,7 @@ pub(super) struct Turned<'a> {
 }
 
 impl Turned<'_> {
-    /// Whether one launch can take both.
+    /// Whether they can share a launch.
     pub fn is_like(&self, other: &Self) -> bool {
         self.y.element() == other.y.element() && self.y.shape() == other.y.shape()
     }
@@ -36,24 +35,26 @@ impl<'a> Turn<'a> {
         let table = self.table.permute(&order)?;
         let heads = table.shape()[1];
         let together = if table.strides()[1] == 0 { heads } else { 1 };
+        let has_rest = self.table.shape()[3] / 2 < self.tensors[0].y.shape()[3];
+        let side = |tensor: &Turned<'a>, heads: Range<usize>| {
+            let part = |view: TensorView<'a>| self.columns(view.permute(&order)?.slice(1, heads.clone())?);
+            let columns = |view: Option<_>| view.filter(|_| !heads.is_empty()).map_or(Ok([Value::Nothing; 2]), part);
+            Ok::<_, Error>((columns(tensor.x)?, columns(Some(tensor.y))?, by_type(tensor.weight, FLOATS)))
+        };
         for first in (0..heads).step_by(together) {
-            // The kernel works on two tensors at once, so a single one is given as two halves of its heads.
-            let (middle, end) = (first + together.div_ceil(2), first + together);
-            let sides = match self.tensors {
-                [q, k] => [(q, first..end), (k, first..end)],
-                single => [(&single[0], first..middle), (&single[0], middle..end)],
-            };
-            let mut arguments = ArrayVec::<Value, 19>::new();
-            arguments.extend([(self.halves() as i32).into(), self.epsilon.into()]);
-            arguments.extend(by_type(Some(table.index(1, first)?), FLOATS));
-            for (tensor, heads) in sides {
-                let part = |view: TensorView<'a>| self.columns(view.permute(&order)?.slice(1, heads.clone())?);
-                for view in [tensor.x, Some(tensor.y)] {
-                    arguments.extend(view.filter(|_| !heads.is_empty()).map_or(Ok([Value::Nothing; 2]), part)?);
-                }
-                arguments.extend(by_type(tensor.weight, FLOATS));
+            // With no rest the kernel works on two tensors at once, so a single one is given as two halves of its heads.
+            let end = first + together;
+            let middle = if has_rest { end } else { first + together.div_ceil(2) };
+            for tensors in self.tensors.chunks(if has_rest { 1 } else { 2 }) {
+                let ((q, q_out, q_weights), ([k, _], [k_out, _], k_weights)) = match tensors {
+                    [q, k] => (side(q, first..end)?, side(k, first..end)?),
+                    single => (side(&single[0], first..middle)?, side(&single[0], middle..end)?),
+                };
+                let settings = [(self.halves() as i32).into(), has_rest.into(), self.epsilon.into()];
+                let tables = by_type(Some(table.index(1, first)?), FLOATS);
+                let groups: [&[Value]; _] = [&settings, &tables, &q, &q_out, &q_weights, &[k, k_out], &k_weights];
+                launch(StockKernel::Rope, &groups.concat())?;
             }
-            launch(StockKernel::Rope, &arguments)?;
         }
         Ok(())
     }
