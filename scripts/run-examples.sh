@@ -2,13 +2,16 @@
 # Compiles the example kernels, then runs one and compares it with the interpreter.
 source "$(dirname "$0")/common.sh"
 
+# The examples need none of the stock operators, which would be compiled for every target.
+selection=(--locked -p warploom --no-default-features)
+
 warploom() {
     echo "\$ warploom $*"
-    cargo run --locked -q -p warploom -- "$@"
+    cargo run -q "${selection[@]}" -- "$@"
     echo
 }
 
-cargo build --locked -p warploom
+cargo build "${selection[@]}"
 for file in examples/kernels/*.tile; do
     warploom build "$file" --target sm90 -o "target/bundles/$(basename "$file" .tile)"
 done
