@@ -13,6 +13,7 @@ warploom() {
 
 cargo build "${selection[@]}"
 for file in examples/kernels/*.tile; do
+    grep -q '^kernel ' "$file" || continue
     warploom build "$file" --target sm90 -o "target/bundles/$(basename "$file" .tile)"
 done
 warploom run examples/kernels/linear_gelu.tile --size M=200,N=328,K=264 --set T=bf16
