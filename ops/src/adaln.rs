@@ -9,6 +9,8 @@ use warploom_runtime::{Element::F32, TensorView};
 
 /// What `modulate_short` takes. With a scale in f32, too few rows would fit in an SM's registers to keep memory busy.
 const LONGEST_HELD_ROW: usize = 4096;
+/// Held rows spare a wait, but many of them are faster in two passes, which let more blocks share an SM.
+const MOST_HELD_ELEMENTS: usize = 1 << 24;
 
 /// `y = norm(x) · (1 + scale) + shift` along the last axis, in f32 and rounded once. `y` is like `x`.
 ///
@@ -72,7 +74,8 @@ impl Operator for Adaln<'_> {
         let views = [y, x, scale.broadcast(x.shape())?, shift.broadcast(x.shape())?];
         each_run_of_rows(views, &mut |[y, x, scale, shift]| {
             let (eps, centred) = (self.eps.into(), self.centred.into());
-            if x.shape()[2] <= LONGEST_HELD_ROW && scale.element() != F32 {
+            let is_small = x.shape().iter().product::<usize>() <= MOST_HELD_ELEMENTS;
+            if is_small && x.shape()[2] <= LONGEST_HELD_ROW && scale.element() != F32 {
                 return launch(
                     StockKernel::ModulateShort,
                     &[x.into(), scale.into(), shift.into(), eps, centred, y.into()],
