@@ -56,15 +56,15 @@ def image(setting: Setting) -> Iterator[Case]:
     return cases(setting, *IMAGE)
 
 
-def temporal(setting: Setting) -> Iterator[Case]:
-    """8-bit attention with a temporal policy, against ours without one"""
-    q, k, v = inputs(setting, *VIDEO)
-    tokens, rows = q.shape[2], setting.size(24 * 42, 4)
-    source, target = tokens - 2 * FRAMES * rows, tokens - FRAMES * rows
-    policy = temporal_attention.TemporalPolicy(
-        source, target, target, tokens, rows, rows, [f / 6 for f in range(FRAMES)]
-    )
-    keys = torch.arange(tokens, device=setting.device)
+def policy_for(tokens: int, frames: int, rows: int) -> temporal_attention.TemporalPolicy:
+    """The two videos are the last tokens."""
+    source, target, times = tokens - 2 * frames * rows, tokens - frames * rows, [frame / 6 for frame in range(frames)]
+    return temporal_attention.TemporalPolicy(source, target, target, tokens, rows, rows, times)
+
+
+def temporal_case(setting: Setting, q: Tensor, k: Tensor, v: Tensor, frames: int, rows: int) -> Case:
+    tokens, policy = q.shape[2], policy_for(q.shape[2], frames, rows)
+    source, target, keys = policy.source_start, policy.target_start, torch.arange(tokens, device=setting.device)
 
     def bias(queries: Tensor) -> Tensor:
         apart = ((queries[:, None] - target) // rows - (keys - source) // rows).abs() / 6
@@ -73,8 +73,8 @@ def temporal(setting: Setting) -> Iterator[Case]:
 
     sampled = setting.sample(tokens)
     scores = q[:, 0, sampled].double() @ k[:, 0].double().mT * q.shape[-1] ** -0.5 + bias(sampled)
-    yield Case(
-        f"H{q.shape[1]} S{tokens} D128, twice {FRAMES} frames",
+    return Case(
+        f"H{q.shape[1]} S{tokens} D128, twice {frames} frames",
         partial(temporal_attention.int8_attention, q, k, v, policy),
         {"no policy": partial(warploom.int8_attention, q, k, v)},
         scores.softmax(-1) @ v[:, 0].double(),
@@ -83,3 +83,9 @@ def temporal(setting: Setting) -> Iterator[Case]:
         operations=4 * q.numel() * tokens,
         operand_bits=8,
     )
+
+
+def temporal(setting: Setting) -> Iterator[Case]:
+    """8-bit attention with a temporal policy, against ours without one"""
+    q, k, v = inputs(setting, *VIDEO)
+    yield temporal_case(setting, q, k, v, FRAMES, setting.size(24 * 42, 4))

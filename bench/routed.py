@@ -21,15 +21,20 @@ FLUX = (24, 4608)
 ERROR_LIMIT = 0.03
 
 
-def exact_rows(q: Tensor, k: Tensor, v: Tensor, lists: Tensor, rows: Tensor, tail: bool) -> Tensor:
-    """Some rows of one head in f64, under its lists. With `tail`, each key left out takes its block's pooled score."""
+def exact_rows(
+    q: Tensor, k: Tensor, v: Tensor, lists: Tensor, rows: Tensor, tail: bool, by_row: bool = False
+) -> Tensor:
+    """Some rows of one head in f64, under its lists. With `tail`, each key left out takes its block's pooled score.
+
+    That is the score of the query's block, or with `by_row` of the query itself.
+    """
     q, k, v = q.double(), k.double(), v.double()
     blocks = torch.arange(len(k), device=k.device) // BLOCK
     counts = blocks.bincount()[:, None]
     q_means, k_means = (x.new_zeros(len(counts), x.shape[1]).index_add_(0, blocks, x) / counts for x in (q, k))
     kept = blocks.new_zeros(len(rows), len(counts) + 1).scatter_(1, lists[rows // BLOCK].long() + 1, 1)[:, 1:].bool()
     centre = k_means.mean(0)
-    pooled = (q_means[rows // BLOCK] @ (k_means - centre).T)[:, blocks]
+    pooled = ((q[rows] if by_row else q_means[rows // BLOCK]) @ (k_means - centre).T)[:, blocks]
     scores = torch.where(kept[:, blocks], q[rows] @ (k - centre).T, pooled if tail else -torch.inf)
     return torch.matmul((scores * SIZE**-0.5).softmax(-1), v)
 
@@ -39,21 +44,28 @@ def kitchen(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
     return o
 
 
-def spike(q: Tensor, k: Tensor, v: Tensor, return_route: bool = False) -> Any:
-    """In the order of axes that `sol_attn` has."""
-    by_head = (x.transpose(1, 2) for x in (q, k, v))
-    results = warploom.spike_attention(*by_head, precision="int8", return_route=return_route)
+def by_token(operator: Callable[..., Any], *heads: Tensor, return_route: bool = False) -> Any:
+    """Calls an operator that takes heads before tokens, in the order of axes that `sol_attn` has."""
+    results = operator(*(x.transpose(1, 2) for x in heads), return_route=return_route)
     return (results[0].transpose(1, 2), *results[1:]) if return_route else results.transpose(1, 2)
 
 
+spike = partial(by_token, partial(warploom.spike_attention, precision="int8"))
+
+
 def routed_case(
-    setting: Setting, name: str, heads: list[Tensor], ours: Callable[..., Any] | None = None, **options: Any
+    setting: Setting,
+    name: str,
+    heads: list[Tensor],
+    ours: Callable[..., Any] | None = None,
+    by_row: bool = False,
+    **options: Any,
 ) -> Case:
     """`options` are those of the peer, and of our `sol_attn` unless there is another `ours`."""
     (q, k, v), ours = heads, ours or partial(warploom.sol_attn, **options)
     _, lists, counts = ours(q, k, v, return_route=True)
     rows, tail = setting.sample(q.shape[1]), options.get("tail", True)
-    expected = [exact_rows(q[-1, :, h], k[-1, :, h], v[-1, :, h], lists[-1, h], rows, tail) for h in (0, -1)]
+    expected = [exact_rows(q[-1, :, h], k[-1, :, h], v[-1, :, h], lists[-1, h], rows, tail, by_row) for h in (0, -1)]
     return Case(
         f"{name}, {int(counts.sum()) / lists.numel():.0%} kept",
         partial(ours, q, k, v),

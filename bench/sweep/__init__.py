@@ -3,7 +3,7 @@
 No variant was chosen for these, and none has a tuning result.
 """
 
-from . import attention, blocks, products
+from . import attention, blocks, others, products
 
 ROWS = {
     "untuned-gemm": products.plain,
@@ -18,5 +18,6 @@ ROWS = {
     "untuned-draft": attention.draft,
     "untuned-bandwidth": blocks.bandwidth,
     "untuned-blocks": blocks.blocks,
+    "untuned-others": others.others,
     "untuned-sparse": attention.sparse,
 }

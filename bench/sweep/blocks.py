@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from .. import flux, h3
-from ..bandwidth import SOME, cases, kitchen
+from ..bandwidth import cases, kitchen
 from ..harness import Case, Setting
 from .table import Shapes, swept
 
@@ -18,7 +18,7 @@ ACTIVATIONS: Shapes = {
 
 
 def bandwidth_cases(setting: Setting, rows: int, columns: int) -> Iterator[Case]:
-    return cases(setting, setting.gaussian(rows, columns), kitchen, SOME | {"quantize_mxfp8", "apply_rope"})
+    return cases(setting, setting.gaussian(rows, columns), kitchen)
 
 
 def bandwidth(setting: Setting) -> Iterator[Case]:

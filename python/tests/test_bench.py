@@ -20,7 +20,7 @@ def test_every_row_runs_and_is_reported(tmp_path):
     rows = results.read(output)
     assert list(rows) == list(ROWS)
     assert all(
-        own.ours.error > 0 and not own.ours.failure and own.ours.milliseconds
+        (own.ours.error > 0) != ("mm_int8" in own.workload) and not own.ours.failure and own.ours.milliseconds
         for row in rows.values()
         for own in row.comparisons
     )

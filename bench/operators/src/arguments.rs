@@ -4,7 +4,9 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc};
-use warploom_ops::{Activation, DraftProxy, InputActivation, Precision, PrefixPrecision};
+use warploom_ops::{
+    Activation, DraftProxy, InputActivation, Precision, PrefixPrecision, TemporalPolicy, ThresholdType,
+};
 use warploom_runtime::tuning::{Contents, StandIn};
 use warploom_runtime::{Device, Element, Stream, TensorView};
 
@@ -61,7 +63,7 @@ macro_rules! fields {
 
 fields! {
     |from, name| bool, usize, f32, f64, Element, (usize, usize), [usize; 3], [f64; 3] => from.plain(name)?;
-    |from, name| Activation, InputActivation, Precision => from.plain::<String>(name)?.parse()?;
+    |from, name| Activation, InputActivation, Precision, ThresholdType => from.plain::<String>(name)?.parse()?;
     |from, name| PrefixPrecision => Self::named(name, &from.plain::<String>(name)?)?;
     |from, name| DraftProxy => Self::named(&from.plain::<String>(name)?)?;
     |from, name| TensorView<'static> => from.tensors.get(name).context("it is no tensor")?.view();
@@ -70,5 +72,26 @@ fields! {
 impl<T: Field> Field for Option<T> {
     fn read(from: &Arguments, name: &'static str) -> Result<Self> {
         from.values.get(name).filter(|value| !value.is_null()).map(|_| T::read(from, name)).transpose()
+    }
+}
+
+impl Field for TemporalPolicy<'static> {
+    fn read(from: &Arguments, _: &'static str) -> Result<Self> {
+        let [source_start, source_stop, target_start, target_stop, source_frame_rows, target_frame_rows] =
+            from.plain("bounds")?;
+        let ([strength, window, falloff, cap], frame_times) = (from.plain("penalty")?, from.get("frame_times")?);
+        Ok(Self {
+            source_start,
+            source_stop,
+            target_start,
+            target_stop,
+            source_frame_rows,
+            target_frame_rows,
+            frame_times,
+            strength,
+            window,
+            falloff,
+            cap,
+        })
     }
 }

@@ -34,6 +34,12 @@ pub fn build(operator: &str, from: &Arguments) -> Result<Box<dyn Operator>> {
             call!(BlockSparseAttention: q k v block_indices block_counts block_size scale precision)
         }
         "int8_attention" => call!(Int8Attention: q k v attn_mask scale),
+        "temporal_int8_attention" => call!(TemporalInt8Attention: q k v policy scale),
+        "temporal_sol_attn" => call!(TemporalSolAttention: q k v policy tau token_aug sink_q return_route),
+        "sol_attn_rows" => call!(SolAttentionRows: q k v scale tau thresh_type int8_qk int8_pv sink_blocks sink_q
+            sink_tokens sink_start kv_splits return_route),
+        "mm_int8" => call!(MmInt8: a b),
+        "modulate_rows" => call!(ModulateRows: x scale shift rows),
         "sol_attn" => call!(SolAttention: q k v tau scale sink_blocks sink_q key_bias topk_ratio tail block_len
             coarse_gate token_aug q_offset return_route),
         "spike_attention" => {
