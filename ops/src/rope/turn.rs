@@ -42,19 +42,16 @@ impl<'a> Turn<'a> {
             Ok::<_, Error>((columns(tensor.x)?, columns(Some(tensor.y))?, by_type(tensor.weight, FLOATS)))
         };
         for first in (0..heads).step_by(together) {
-            // With no rest the kernel works on two tensors at once, so a single one is given as two halves of its heads.
-            let end = first + together;
-            let middle = if has_rest { end } else { first + together.div_ceil(2) };
-            for tensors in self.tensors.chunks(if has_rest { 1 } else { 2 }) {
-                let ((q, q_out, q_weights), ([k, _], [k_out, _], k_weights)) = match tensors {
-                    [q, k] => (side(q, first..end)?, side(k, first..end)?),
-                    single => (side(&single[0], first..middle)?, side(&single[0], middle..end)?),
-                };
-                let settings = [(self.halves() as i32).into(), has_rest.into(), self.epsilon.into()];
-                let tables = by_type(Some(table.index(1, first)?), FLOATS);
-                let groups: [&[Value]; _] = [&settings, &tables, &q, &q_out, &q_weights, &[k, k_out], &k_weights];
-                launch(StockKernel::Rope, &groups.concat())?;
-            }
+            // The kernel works on two tensors at once, so a single one is given as two halves of its heads.
+            let (middle, end) = (first + together.div_ceil(2), first + together);
+            let ((q, q_out, q_weights), (k, k_out, k_weights)) = match self.tensors {
+                [q, k] => (side(q, first..end)?, side(k, first..end)?),
+                single => (side(&single[0], first..middle)?, side(&single[0], middle..end)?),
+            };
+            let settings = [(self.halves() as i32).into(), has_rest.into(), self.epsilon.into()];
+            let tables = by_type(Some(table.index(1, first)?), FLOATS);
+            let groups: [&[Value]; _] = [&settings, &tables, &q, &q_out, &q_weights, &k, &k_out, &k_weights];
+            launch(StockKernel::Rope, &groups.concat())?;
         }
         Ok(())
     }
