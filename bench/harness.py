@@ -12,7 +12,8 @@ from .clocks import Call, Clock, device_time, wall_time
 from .results import Comparison, Entry
 
 #: The card's clock drifts with its power draw, so every implementation gets a turn in each round.
-ROUNDS = 3
+#: About 0.7 s into a heavy load it dips by a tenth, for up to two rounds, and the median must outvote those.
+ROUNDS = 5
 SAMPLED_ROWS = 48
 #: What an H100 reaches in a millisecond: bytes copied, and operations of its matrix units by the bits of an operand.
 COPY_RATE, MATRIX_RATES = 2.97e9, {16: 867e9, 8: 1721e9}

@@ -130,7 +130,7 @@ def main() -> None:
     with torch.no_grad():
         for name in chosen:
             print(name, flush=True)
-            compare(ROWS[name](setting), setting, options.program)
+            compare(ROWS[name](setting), setting, options.program.absolute())
 
 
 if __name__ == "__main__":
