@@ -62,6 +62,11 @@ fn unaligned_rows_are_shifted_out_of_vectors_inside_their_tensor() {
 }
 
 #[test]
+fn single_elements_are_not_shifted() {
+    dots("wide", "M=64 K=33").check();
+}
+
+#[test]
 fn a_result_becomes_either_operand() {
     dots("chained", "M=208").check();
 }

@@ -20,6 +20,7 @@ impl Role<'_> {
         let pays = !self.plan.schedule.streaming
             && !self.plan.draft.products.is_empty()
             && layout.shape.len() > 1
+            && run > 1
             && run * bytes >= LEAST_VECTOR_BYTES
             && layout.count() as u32 * bytes <= MOST_BYTES
             && m.as_constant(start).is_none();

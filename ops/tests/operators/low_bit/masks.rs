@@ -50,6 +50,16 @@ fn key_masks_that_leave_tiles_alone_or_lower_all_keys() {
     });
 }
 
+#[test]
+fn key_masks_on_a_few_keys() {
+    on_each_device(|rig| {
+        for keys in [5, 64] {
+            let attn_mask = Some(rig.tensor(Bool, &[keys], |key| (key != 2).into()));
+            check(rig, Attention { attn_mask, ..one_head(rig, Bf16, 8, keys, 64) }, Int8);
+        }
+    });
+}
+
 /// The base of a row stays through the small steps, and moves at the large ones.
 #[test]
 fn logits_that_rise_from_tile_to_tile() {
