@@ -28,14 +28,14 @@ impl Workload {
                 continue;
             };
             let refuse = |cause: &str| bad_call(&call.kernel, format!("`{}` {cause}", param.name));
+            let is_read = !matches!(param.kind, ParamKind::Tensor { access: Access::Out, .. });
+            let made = StandIn::new(device, stream, view, is_read.then_some(contents), tensors.len() as u64);
+            let memory = made.map_err(|error| if let Error::View(cause) = &error { refuse(cause) } else { error })?;
             if is_index(param) && *contents == Contents::Random && !view.is_empty() {
                 return Err(refuse(
                     "holds indices or counts, which cannot be random; give its contents, or record a real call",
                 ));
             }
-            let is_read = !matches!(param.kind, ParamKind::Tensor { access: Access::Out, .. });
-            let made = StandIn::new(device, stream, view, is_read.then_some(contents), tensors.len() as u64);
-            let memory = made.map_err(|error| if let Error::View(cause) = &error { refuse(cause) } else { error })?;
             *view = memory.view();
             tensors.push(Storage { param: param.clone(), memory });
         }
