@@ -68,31 +68,12 @@ pub fn temporal_int8_attention<'py>(
 ) -> PyResult<Object<'py>> {
     let mut call = Call::new(q.py());
     let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
-    let policy = policy(call.input("frame_times", frame_times)?, bounds, penalty);
+    let policy = TemporalPolicy::from_fields(call.input("frame_times", frame_times)?, bounds, penalty);
     call.attend(TemporalInt8Attention { q, k, v, policy, scale }, tokens_first)
 }
 
 #[pyfunction]
 pub fn check_temporal_policy(frames: usize, bounds: [usize; 6], penalty: [f32; 4]) -> PyResult<()> {
     let frame_times = TensorView::contiguous(0, Element::F32, &[frames]).map_err(error::from_runtime)?;
-    policy(frame_times, bounds, penalty).check().map_err(error::from_operator)
-}
-
-/// From the fields of Python's `TemporalPolicy`, in their order.
-pub fn policy(frame_times: TensorView, bounds: [usize; 6], penalty: [f32; 4]) -> TemporalPolicy {
-    let [source_start, source_stop, target_start, target_stop, source_frame_rows, target_frame_rows] = bounds;
-    let [strength, window, falloff, cap] = penalty;
-    TemporalPolicy {
-        source_start,
-        source_stop,
-        target_start,
-        target_stop,
-        source_frame_rows,
-        target_frame_rows,
-        frame_times,
-        strength,
-        window,
-        falloff,
-        cap,
-    }
+    TemporalPolicy::from_fields(frame_times, bounds, penalty).check().map_err(error::from_operator)
 }

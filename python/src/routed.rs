@@ -2,13 +2,13 @@
 #![allow(clippy::too_many_arguments)]
 
 use crate::arguments::{Object, count};
-use crate::{call::Call, error, low_bit::policy};
+use crate::{call::Call, error};
 use pyo3::{
     exceptions::PyValueError,
     prelude::*,
     types::{PyList, PyTuple},
 };
-use warploom_ops::{SolAttention, SolAttentionRows, SpikeAttention, TemporalSolAttention};
+use warploom_ops::{SolAttention, SolAttentionRows, SpikeAttention, TemporalPolicy, TemporalSolAttention};
 
 type Results<'py> = PyResult<Bound<'py, PyList>>;
 
@@ -118,7 +118,7 @@ pub fn temporal_sol_attn<'py>(
 ) -> Results<'py> {
     let mut call = Call::new(q.py());
     let (q, k, v) = (call.input("q", q)?, call.input("k", k)?, call.input("v", v)?);
-    let policy = policy(call.input("frame_times", frame_times)?, bounds, penalty);
+    let policy = TemporalPolicy::from_fields(call.input("frame_times", frame_times)?, bounds, penalty);
     let (token_aug, sink_q) = (count("token_aug", token_aug)?, range("sink_q", &sink_q)?);
     listed(call.attend(TemporalSolAttention { q, k, v, policy, tau, token_aug, sink_q, return_route }, tokens_first)?)
 }

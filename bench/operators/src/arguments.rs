@@ -77,21 +77,6 @@ impl<T: Field> Field for Option<T> {
 
 impl Field for TemporalPolicy<'static> {
     fn read(from: &Arguments, _: &'static str) -> Result<Self> {
-        let [source_start, source_stop, target_start, target_stop, source_frame_rows, target_frame_rows] =
-            from.plain("bounds")?;
-        let ([strength, window, falloff, cap], frame_times) = (from.plain("penalty")?, from.get("frame_times")?);
-        Ok(Self {
-            source_start,
-            source_stop,
-            target_start,
-            target_stop,
-            source_frame_rows,
-            target_frame_rows,
-            frame_times,
-            strength,
-            window,
-            falloff,
-            cap,
-        })
+        Ok(Self::from_fields(from.get("frame_times")?, from.plain("bounds")?, from.plain("penalty")?))
     }
 }

@@ -32,6 +32,25 @@ pub struct TemporalPolicy<'a> {
 }
 
 impl<'a> TemporalPolicy<'a> {
+    /// From its fields in their order: `bounds` are those before `frame_times`, and `penalty` those after it.
+    pub fn from_fields(frame_times: TensorView<'a>, bounds: [usize; 6], penalty: [f32; 4]) -> Self {
+        let [source_start, source_stop, target_start, target_stop, source_frame_rows, target_frame_rows] = bounds;
+        let [strength, window, falloff, cap] = penalty;
+        Self {
+            source_start,
+            source_stop,
+            target_start,
+            target_stop,
+            source_frame_rows,
+            target_frame_rows,
+            frame_times,
+            strength,
+            window,
+            falloff,
+            cap,
+        }
+    }
+
     /// Checks all that does not depend on the sequence. It reads no memory.
     pub fn check(&self) -> Result<(), Error> {
         check::element("frame_times", &self.frame_times, &[Element::F32], "")?;
