@@ -83,19 +83,17 @@ impl FromStr for Activation {
 
 impl Operator for Linear<'_> {
     fn outputs(&self) -> Result<Outputs, Error> {
-        let mut outputs = Outputs::from_iter([{ *self }.expand()?]);
-        outputs.extend(room_to_pad(&self.x, &self.weight)?);
-        Ok(outputs)
+        self.with_scratch({ *self }.expand()?)
     }
 
     fn launches(&self, outputs: &[TensorView], launch: Launcher) -> Result<(), Error> {
         let mut call = *self;
+        let wanted = call.expand()?;
         if outputs.len() == 1 {
-            check_outputs(&[call.expand()?], outputs)?;
+            check_outputs(&[wanted], outputs)?;
         } else {
             let inputs = inputs!(self; x, weight, bias, gate, residual, x_scale, weight_scale);
-            let mut scratch = Scratch::checked(&self.outputs()?, outputs, &inputs)?;
-            call.expand()?;
+            let mut scratch = Scratch::checked(&self.with_scratch(wanted)?, outputs, &inputs)?;
             [call.x, call.weight] = pad(&self.x, &self.weight, &mut scratch, launch)?;
         }
         let y = &outputs[0];
@@ -148,6 +146,12 @@ impl<'a> Linear<'a> {
             *scale = per_row("weight_scale", *scale, &[outputs])?;
         }
         Ok(y)
+    }
+
+    fn with_scratch(&self, y: Output) -> Result<Outputs, Error> {
+        let mut outputs = Outputs::from_iter([y]);
+        outputs.extend(room_to_pad(&self.x, &self.weight)?);
+        Ok(outputs)
     }
 
     /// Gives the type of the result.
