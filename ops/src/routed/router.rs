@@ -13,7 +13,7 @@ use warploom_runtime::{TensorView, Value};
 /// The tokens in a block of queries or keys.
 pub(crate) const BLOCK: usize = 64;
 /// The channels of a pooled row.
-const WIDTH: usize = 128;
+pub(super) const WIDTH: usize = 128;
 /// Rows of block maps are padded to whole vectors of any type.
 const MAP_ALIGNMENT: usize = 16;
 /// `SHORT` of `routing.tile`.
@@ -95,7 +95,7 @@ pub(crate) struct Routed<'a> {
 
 impl<'v> Router<'v> {
     /// Batch, heads, query blocks and key blocks.
-    fn map_shape(&self) -> [usize; 4] {
+    pub fn map_shape(&self) -> [usize; 4] {
         let Sizes { batch, heads, queries, keys, .. } = self.sizes;
         [batch, heads, queries.div_ceil(BLOCK), keys.div_ceil(BLOCK)]
     }

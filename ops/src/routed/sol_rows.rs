@@ -1,6 +1,6 @@
 //! Sol attention where each query has its own estimate of the blocks left out.
 
-use super::router::{BLOCK, Forced, Router, Rule, Tail};
+use super::router::{BLOCK, Forced, Router, Rule, Tail, WIDTH};
 use super::sol::heads_first;
 use crate::attention::precision::Values;
 use crate::check::{self, refusal};
@@ -118,9 +118,11 @@ impl Operator for SolAttentionRows<'_> {
         router.launch(&parts, launch)?;
         let codes = (parts.operands)
             .map(|own| [Some(own.q), Some(own.q_scales), Some(own.k), Some(own.k_scales), own.v, own.v_scales]);
+        let [batch, heads, _, blocks] = router.map_shape();
+        let centred = parts.centred.reshape(&[batch, heads, blocks, 2, WIDTH])?;
         let arguments: ArrayVec<Value, 17> = ([router.q, router.k, router.v].map(Value::from).into_iter())
             .chain(codes.unwrap_or_default().map(Value::from))
-            .chain([parts.centre.into(), parts.centred.into(), parts.v_means.into(), parts.left_out.into()])
+            .chain([parts.centre.into(), centred.into(), parts.v_means.into(), parts.left_out.into()])
             .chain([
                 parts.indices.into(),
                 parts.counts.into(),

@@ -39,7 +39,10 @@ fn it_equals_the_bias_as_a_mask() {
     on_each_device(|rig| {
         let many: Vec<_> = (0..40).map(|frame| f64::from(frame) * 0.03).collect();
         let harsh = TemporalPolicy { strength: 1e30, cap: 3e38, ..policy(rig, [0, 128], [260, 9], &[0.0, 1.0]) };
-        let cases = [policy(rig, [7, 260], [530, 20], &[0.0, 0.5]), policy(rig, [3, 1], [150, 3], &many), harsh];
+        let long = policy(rig, [7, 260], [530, 20], &[0.0, 0.5]);
+        // Two frames end inside the first tile of keys, and the third on its edge.
+        let short = policy(rig, [8, 40], [210, 4], &[0.0, 0.6, 0.3, 0.9, 0.0]);
+        let cases = [long, short, policy(rig, [3, 1], [150, 3], &many), harsh];
         for policy in cases {
             let (tokens, times) = (policy.target_stop + 5, rig.values(&policy.frame_times));
             let call = one_head(rig, F16, tokens, tokens, 128);
