@@ -1,6 +1,7 @@
 """Streams, graphs and devices on real GPUs. test_driver.py checks the same against a mock driver."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
@@ -52,6 +53,21 @@ def test_a_graph_captures_8_bit_attention():
     heads.normal_()
     graph.replay()
     assert torch.equal(captured, block())
+
+
+def test_a_policy_serves_one_stream_while_another_is_held_up():
+    heads, times = gaussian("cuda", 3, 1, 2, 333, 128), [0.125, 0.875]
+    attend_with = warploom.temporal_attention.int8_attention
+    policy = warploom.temporal_attention.TemporalPolicy(0, 100, 200, 300, 50, 50, times)
+    attend_with(*heads, replace(policy, frame_times=[0.0, 0.1]))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        late = attend_with(*heads, policy)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        early = attend_with(*heads, policy)
+    torch.cuda.synchronize()
+    assert torch.equal(early, late)
 
 
 def test_the_tensors_device_decides():

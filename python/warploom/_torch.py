@@ -17,6 +17,8 @@ _native.attach_torch(torch)
 LIBRARY = torch.library.Library("warploom", "DEF")
 NATIVE = vars(_native)
 SCHEMA_TYPES = {"read": "Tensor?", "written": "Tensor(a{}!)?", "bool": "bool?", "int": "SymInt?", "float": "float?"}
+#: Enough for the scales of every layer of a model.
+KEPT_UPLOADS = 1024
 
 #: A graph can hold no object of ours, so it names a kernel by its key here.
 kernels: weakref.WeakValueDictionary[str, _native.Kernel] = weakref.WeakValueDictionary()
@@ -33,11 +35,17 @@ def current_gpu() -> int:
 
 
 def float_tensor(values: Sequence[float], like: Tensor) -> Tensor:
-    """The values as float32 on the device of `like`, with no wait for the device."""
+    """The values as float32 on the device of `like`, with no wait for the device. It must not be written."""
     # A graph cannot hold a copy from memory that is about to be freed.
     if values and (is_traced() or like.is_cuda and torch.cuda.is_current_stream_capturing()):
         return torch.stack([like.new_full((), value, dtype=torch.float32) for value in values])
-    return torch.tensor(values, dtype=torch.float32, device="cpu").to(like.device, non_blocking=True)
+    return uploaded(tuple(values), like.device, torch.cuda.current_stream(like.device) if like.is_cuda else None)
+
+
+@functools.lru_cache(maxsize=KEPT_UPLOADS)
+def uploaded(values: tuple[float, ...], device: torch.device, stream: torch.cuda.Stream | None) -> Tensor:
+    """A copy takes as long as a small kernel, so it is kept. Only its own `stream` is sure to find it finished."""
+    return torch.tensor(values, dtype=torch.float32, device="cpu").to(device, non_blocking=True)
 
 
 def run_operator(name: str, *arguments: object) -> Any:
