@@ -3,11 +3,9 @@
 //! Between a product's wait and the next start the matrix unit has only the other warpgroups to keep it busy, and a wait
 //! for a slot takes some 50 cycles even when the slot is full.
 
-use super::{Block, Builder, Inst, Op, Product, Program, Type};
+use super::{Block, Builder, Inst, Op, Product, Program, steps};
 use rustc_hash::FxHashMap;
-use warploom_dsl::ir::{self, BinaryOp, CompareOp};
 use warploom_dsl::ssa::{Kind, Value};
-use warploom_types::{Element, Literal};
 
 /// For the consumer of rings with two slots or more.
 pub fn apply(program: &Program, products: &[Product]) -> Program {
@@ -37,10 +35,8 @@ fn await_ahead(builder: &mut Builder, source: &Inst, body: &Block, start: usize)
     let (from, to) = (source.args[0], source.args[1]);
     let awaits: Vec<&Inst> = body.insts.iter().filter(|inst| is_await(inst)).collect();
     let slots: Vec<Value> = awaits.iter().map(|inst| inst.results[0]).collect();
-    let counter = builder.type_of(from).clone();
     let slots_of = |builder: &mut Builder, step: Value| {
-        let truth = Type { element: Element::Bool, ..counter.clone() };
-        let exists = builder.op(Op::Tile(ir::Op::Compare(CompareOp::Less)), &[step, to], truth);
+        let exists = steps::exists(builder, step, to);
         let mut renamed = FxHashMap::default();
         builder.open(Vec::new());
         awaits.iter().for_each(|inst| builder.copy(inst, &mut renamed));
@@ -55,8 +51,7 @@ fn await_ahead(builder: &mut Builder, source: &Inst, body: &Block, start: usize)
     builder.open([&body.params[..], &slots].concat());
     let (head, tail) = body.insts.split_at(start + 1);
     head.iter().filter(|inst| !is_await(inst)).for_each(|inst| builder.push(inst.clone()));
-    let one = builder.op(Op::Tile(ir::Op::Constant(Literal(1))), &[], counter.clone());
-    let next = builder.op(Op::Tile(ir::Op::Binary(BinaryOp::Add)), &[body.params[0], one], counter.clone());
+    let next = steps::later(builder, body.params[0], 1);
     let next_slots = slots_of(builder, next);
     tail.iter().for_each(|inst| builder.push(inst.clone()));
     let body = builder.close([&body.yields[..], &next_slots].concat());

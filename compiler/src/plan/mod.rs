@@ -18,6 +18,7 @@ mod registers;
 mod roles;
 mod scalars;
 mod scales;
+mod steps;
 mod stores;
 mod turns;
 mod warm;

@@ -8,12 +8,10 @@
 
 use super::channels::stream_of;
 use super::lag::Lag;
-use super::{Block, Builder, Inst, Op, Product, Program, Type};
+use super::{Block, Builder, Inst, Op, Product, Program, Type, steps};
 use crate::schedule::Refusal;
 use rustc_hash::FxHashMap;
-use warploom_dsl::ir::{self, BinaryOp, CompareOp};
 use warploom_dsl::ssa::{Kind, Rewriter, Value};
-use warploom_types::{Element, Literal};
 
 pub fn apply(program: &Program, products: &[Product], may_lag: bool) -> Result<Program, Refusal> {
     let mut overlapper = Overlapper { builder: Builder::new(program.types.clone()), products, may_lag, changed: false };
@@ -181,17 +179,12 @@ impl Overlapper<'_> {
         release(&mut self.builder, &results[source.results.len()..]);
     }
 
-    fn scalar(&mut self, op: ir::Op, args: &[Value], element: Element, like: Value) -> Value {
-        self.builder.op(Op::Tile(op), args, Type { element, place: self.builder.type_of(like).place.clone() })
-    }
-
     /// `releases` follow the loop. Those that the last lagged product does not need are moved ahead of it.
     fn lag(&mut self, source: &Inst, lag: &Lag, releases: &[Inst]) {
         self.changed = true;
         let (start, end, initial) = (source.args[0], source.args[1], &source.args[2..]);
-        let one = self.scalar(ir::Op::Constant(Literal(1)), &[], Element::I32, start);
-        let second = self.scalar(ir::Op::Binary(BinaryOp::Add), &[start, one], Element::I32, start);
-        let runs = self.scalar(ir::Op::Compare(CompareOp::Less), &[start, end], Element::Bool, start);
+        let second = steps::later(&mut self.builder, start, 1);
+        let runs = steps::exists(&mut self.builder, start, end);
         let needed = |release: &&Inst| lag.lagged.iter().any(|inst| inst.args.contains(&release.args[0]));
         let early: Vec<&Inst> = releases.iter().filter(|release| !needed(release)).collect();
 

@@ -10,12 +10,12 @@
 //! registers count as one stage of the schedule's depth.
 
 use super::channels::stream_of;
-use super::{Block, Builder, Draft, Inst, Op, Place, Program, Source, Type};
+use super::{Block, Builder, Draft, Inst, Op, Place, Program, Source, Type, steps};
 use crate::layout::{Conversion, LANES, Layout};
 use crate::schedule::Schedule;
 use crate::tile::is_pure;
 use rustc_hash::{FxHashMap, FxHashSet};
-use warploom_dsl::ir::{self, BinaryOp, CompareOp};
+use warploom_dsl::ir;
 use warploom_dsl::ssa::{Kind, Rewriter, Value};
 use warploom_targets::{CopyEngine, Target};
 use warploom_types::{Element, Literal, Signature};
@@ -104,11 +104,6 @@ impl Rewriter<Op, Type> for Prefetcher<'_> {
 }
 
 impl Prefetcher<'_> {
-    fn scalar(&mut self, op: ir::Op, args: &[Value], element: Element) -> Value {
-        let place = Place::Registers(Layout::replicated(&[], self.schedule.warps));
-        self.builder.op(Op::Tile(op), args, Type { element, place })
-    }
-
     /// Adds an operation that only asynchronous copies need.
     fn track_copies(&mut self, op: Op) {
         if self.target.copy_engine != CopyEngine::Registers {
@@ -133,7 +128,9 @@ impl Prefetcher<'_> {
     }
 
     fn fetch_now(&mut self, channel: usize, coordinates: &[Value]) {
-        let always = self.scalar(ir::Op::Constant(Literal(1)), &[], Element::Bool);
+        let truth =
+            Type { element: Element::Bool, place: Place::Registers(Layout::replicated(&[], self.schedule.warps)) };
+        let always = self.builder.op(Op::Tile(ir::Op::Constant(Literal(1))), &[], truth);
         self.builder.effect(Op::Barrier, &[]);
         self.builder.effect(Op::Fill(channel), &[coordinates, &[always]].concat());
         self.track_copies(Op::CommitCopies);
@@ -158,7 +155,8 @@ impl Prefetcher<'_> {
     fn prologue(&mut self, source: &Inst, slice: &[&Inst], stops: &[Stop]) {
         self.builder.effect(Op::Barrier, &[]);
         for stop in stops.iter().filter(|stop| stop.ahead > 0) {
-            let (index, end) = (self.builder.fresh_like(&source.args[..1]), self.run_ahead(source.args[0], stop));
+            let index = self.builder.fresh_like(&source.args[..1]);
+            let end = steps::later(&mut self.builder, source.args[0], stop.ahead);
             self.builder.open(index.clone());
             self.fill(source, slice, stop, index[0], false);
             let fills = self.builder.close(Vec::new());
@@ -174,7 +172,7 @@ impl Prefetcher<'_> {
         for (stop, end) in stops.iter().zip(ends) {
             self.track_copies(Op::WaitCopies { pending });
             self.builder.effect(Op::Barrier, &[]);
-            let index = self.run_ahead(body.params[0], stop);
+            let index = steps::later(&mut self.builder, body.params[0], stop.ahead);
             let fetched = self.fill(source, slice, stop, index, through_registers);
             self.await_streams(&body.insts[stop.at..end], true);
             if through_registers && stops.len() == 1 && loop_slots(self.target, self.schedule) == 1 {
@@ -184,11 +182,6 @@ impl Prefetcher<'_> {
             fetched.into_iter().for_each(|(channel, args)| self.builder.effect(Op::Deposit(channel), &args));
         }
         self.builder.close(body.yields.clone())
-    }
-
-    fn run_ahead(&mut self, index: Value, stop: &Stop) -> Value {
-        let ahead = self.scalar(ir::Op::Constant(Literal(stop.ahead.into())), &[], Element::I32);
-        self.scalar(ir::Op::Binary(BinaryOp::Add), &[index, ahead], Element::I32)
     }
 
     /// Starts a stop's copies for step `index` of a loop, if it has such a step, as one group. If they are to wait
@@ -202,7 +195,7 @@ impl Prefetcher<'_> {
         in_registers: bool,
     ) -> Vec<(usize, [Value; 2])> {
         let mut fetched = Vec::new();
-        let exists = self.scalar(ir::Op::Compare(CompareOp::Less), &[index, source.args[1]], Element::Bool);
+        let exists = steps::exists(&mut self.builder, index, source.args[1]);
         let mut renamed: FxHashMap<Value, Value> = [(source.blocks()[0].params[0], index)].into_iter().collect();
         for &inst in slice {
             let Some((channel, slot)) = stream_of(inst) else {

@@ -3,12 +3,11 @@
 //! A scalar that says where to load next is itself loaded one step ahead. Then whatever is small, and not needed to start
 //! the step's first asynchronous product, moves behind that start, where the warp would only wait.
 
-use super::{Block, Builder, Inst, Op, Place, Product, Program, Source, Type};
+use super::{Block, Builder, Inst, Op, Place, Product, Program, Source, Type, steps};
 use crate::tile::is_pure;
 use rustc_hash::{FxHashMap, FxHashSet};
-use warploom_dsl::ir::{self, BinaryOp};
+use warploom_dsl::ir;
 use warploom_dsl::ssa::{Kind, Rewriter, Value};
-use warploom_types::Literal;
 
 /// Of a thread. The estimate of registers counts such tiles as overhead, so moving them leaves it as it is.
 const MOST_SMALL_ELEMENTS: usize = 4;
@@ -106,9 +105,7 @@ impl Mover<'_> {
 
         // A read past the end of a tensor gives zero, so the last step may look ahead too.
         self.builder.open([&body.params[..], &carried].concat());
-        let counter = self.builder.type_of(index).clone();
-        let one = self.builder.op(Op::Tile(ir::Op::Constant(Literal(1))), &[], counter.clone());
-        let next = self.builder.op(Op::Tile(ir::Op::Binary(BinaryOp::Add)), &[index, one], counter);
+        let next = steps::later(&mut self.builder, index, 1);
         let next_values = values_at(&mut self.builder, next);
         let stays = |inst: &&Inst| !inst.results.iter().any(|result| carried.contains(result));
         body.insts.iter().filter(stays).for_each(|inst| self.builder.push(inst.clone()));
