@@ -51,10 +51,16 @@ pub fn scope(program: &mut Program, channels: &mut Channels, target: &Target) ->
         rings.all
     };
     // Apart, one of two operands may share a ring with another loop.
+    let spare = (signals && channels.len() > 2).then(|| (program.body.clone(), channels.clone()));
+    let paired = assign(&mut program.body, channels, signals);
+    let Some((mut body, mut others)) = spare else { return paired };
+    let apart = assign(&mut body, &mut others, false);
     let bytes = |rings: &[Ring]| rings.iter().map(|ring| ring.slot_bytes).sum::<u32>();
-    let bytes_with = |pairs| bytes(&assign(&mut program.body.clone(), &mut channels.clone(), pairs));
-    let pairs = signals && (channels.len() <= 2 || bytes_with(true) <= bytes_with(false));
-    assign(&mut program.body, channels, pairs)
+    if bytes(&paired) <= bytes(&apart) {
+        return paired;
+    }
+    (program.body, *channels) = (body, others);
+    apart
 }
 
 /// Neighbouring streams with equal readers share a slot.
