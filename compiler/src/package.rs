@@ -15,26 +15,24 @@ const MOST_PARAMETER_BYTES: usize = 4096;
 
 /// The variants of one specialisation with their PTX. `jobs` has it on each target, oldest first.
 pub fn build(jobs: &[Job]) -> Result<(Signature, Vec<(Variant, String)>), Error> {
-    let (kernels, translations, mut variants) = (jobs[0].kernels()?, Translations::default(), Vec::new());
+    let (unprepared, translations, mut variants) = (jobs[0].sources()?, Translations::default(), Vec::new());
     let mut add = |job: &Job, chosen: &[Choice]| {
         variants.par_extend(chosen.par_iter().map(|choice| variant(job, choice, &translations)));
     };
     // Searching takes longer than building, so a target tries what the one before it chose, if the two are alike.
     for family in jobs.chunk_by(Job::is_like) {
-        let sources = family[0].prepare(&kernels);
+        let sources = unprepared.for_target(family[0].target);
         let chosen = family[0].search(&sources)?.chosen;
         add(&family[0], &chosen);
         for job in &family[1..] {
-            let place = |choice: &Choice| sources.element_offset(choice.source).expect("it was chosen from them");
-            let own = job.prepare(chosen.iter().map(|choice| &kernels[place(choice)]));
-            match chosen.iter().zip(&own).map(|(choice, source)| choice.repeat_for(source)).collect::<Option<Vec<_>>>()
-            {
+            let own = unprepared.for_target(job.target);
+            match chosen.iter().map(|choice| job.repeat(choice, &own)).collect::<Option<Vec<_>>>() {
                 Some(repeated) => add(job, &repeated),
-                None => add(job, &job.search(&job.prepare(&kernels))?.chosen),
+                None => add(job, &job.search(&own)?.chosen),
             }
         }
     }
-    Ok((kernels[0].signature.clone(), variants.into_iter().collect::<Result<_, _>>()?))
+    Ok((unprepared.signature().clone(), variants.into_iter().collect::<Result<_, _>>()?))
 }
 
 /// A line for each specialisation that has a variant whose tiles do not fit in registers.

@@ -5,9 +5,10 @@ use crate::schedule::{Candidate, Candidates, Pins, Refusal, Request};
 use crate::{Error, Options, limits};
 use itertools::{Itertools, iproduct};
 use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 use warploom_dsl::{KernelInfo, Module, Specialization, ir};
 use warploom_targets::Target;
-use warploom_types::{ParamId, SizeExpr};
+use warploom_types::{ParamId, Signature, SizeExpr};
 
 /// With no schedule file, the best variant at each of these sizes is built, if it gains enough on those before.
 const TYPICAL_SIZES: [i64; 3] = [8192, 1536, 384];
@@ -25,6 +26,32 @@ pub struct Job<'a> {
     pub kernel: &'a KernelInfo,
     pub specialization: &'a Specialization,
     pub target: &'static Target,
+}
+
+/// The kernel at each of its tilings, for one target. A schedule file asks for few of them, so each is prepared on demand.
+pub struct Sources {
+    kernels: Arc<[ir::Kernel]>,
+    target: &'static Target,
+    prepared: Vec<OnceLock<Source<'static>>>,
+}
+
+impl Sources {
+    fn new(kernels: Arc<[ir::Kernel]>, target: &'static Target) -> Self {
+        Self { prepared: kernels.iter().map(|_| OnceLock::new()).collect(), kernels, target }
+    }
+
+    pub fn for_target(&self, target: &'static Target) -> Self {
+        Self::new(self.kernels.clone(), target)
+    }
+
+    pub fn signature(&self) -> &Signature {
+        &self.kernels[0].signature
+    }
+
+    /// Tilings are counted as their specialisation lists them.
+    fn get(&self, tiling: usize) -> &Source<'static> {
+        self.prepared[tiling].get_or_init(|| Source::new(self.kernels[tiling].clone(), self.target))
+    }
 }
 
 #[derive(Clone)]
@@ -99,8 +126,7 @@ impl<'a> Job<'a> {
         self.options.schedules.requests(&self.kernel.name, &self.target.name, self.specialization)
     }
 
-    /// The kernel at each of its tilings.
-    pub fn kernels(&self) -> Result<Vec<ir::Kernel>, Error> {
+    pub fn sources(&self) -> Result<Sources, Error> {
         let mut operations = 0;
         let instantiate = |tiling| {
             let kernel = self.module.instantiate(self.kernel, self.specialization, tiling)?;
@@ -113,15 +139,8 @@ impl<'a> Job<'a> {
             }
             Ok(kernel)
         };
-        self.specialization.tilings.iter().map(instantiate).collect()
-    }
-
-    pub fn prepare<'k>(&self, kernels: impl IntoIterator<Item = &'k ir::Kernel>) -> Vec<Source<'static>> {
-        kernels.into_iter().map(|kernel| Source::new(kernel.clone(), self.target)).collect()
-    }
-
-    pub fn sources(&self) -> Result<Vec<Source<'static>>, Error> {
-        Ok(self.prepare(&self.kernels()?))
+        let kernels = self.specialization.tilings.iter().map(instantiate).collect::<Result<_, _>>()?;
+        Ok(Sources::new(kernels, self.target))
     }
 
     /// Whether the same rule shares out the same resources for both.
@@ -134,7 +153,7 @@ impl<'a> Job<'a> {
         own == others
     }
 
-    pub fn search(&self, sources: &'a [Source<'a>]) -> Result<Search<'a>, Error> {
+    pub fn search(&self, sources: &'a Sources) -> Result<Search<'a>, Error> {
         let (mut search, rule) = (Search::default(), self.rule());
         match rule {
             _ if self.options.exhaustive => search.chosen = self.legal(sources, &Request::default(), &mut search)?,
@@ -165,16 +184,29 @@ impl<'a> Job<'a> {
         Ok(search)
     }
 
+    /// What was chosen for another target, if this one has the same program and runs its dots alike.
+    pub fn repeat(&self, choice: &Choice<'a>, sources: &'a Sources) -> Option<Choice<'a>> {
+        let source = sources.get(self.specialization.tilings.element_offset(choice.tiling)?);
+        let [own, others] = [choice.source, source].map(|source| {
+            let atoms = choice.candidate.draft.products.iter().map(|product| product.atom(source.target));
+            (source.kernel.program.to_string(), atoms.map(|atom| Some(atom?.products_per_cycle)).collect_vec())
+        });
+        let candidate =
+            (own == others).then(|| Candidates::list(source, &choice.candidate.schedule.into()))?.legal.pop()?;
+        Some(Choice { tiling: choice.tiling, source, candidate })
+    }
+
     /// The legal candidates that meet `request`; at least one.
     fn legal(
         &self,
-        sources: &'a [Source<'a>],
+        sources: &'a Sources,
         request: &Request,
         search: &mut Search<'a>,
     ) -> Result<Vec<Choice<'a>>, Error> {
         let (mut legal, earlier) = (Vec::new(), search.refused.len());
         let wanted = |tiling: &Tiling| request.tiles.iter().all(|(name, value)| tiling.get(name) == Some(value));
-        for (tiling, source) in self.specialization.tilings.iter().zip(sources).filter(|(tiling, _)| wanted(tiling)) {
+        for (at, tiling) in self.specialization.tilings.iter().enumerate().filter(|(_, tiling)| wanted(tiling)) {
+            let source = sources.get(at);
             let candidates = Candidates::list(source, &request.schedule);
             legal.extend(candidates.legal.into_iter().map(|candidate| Choice { tiling, source, candidate }));
             search.refused.extend(candidates.refused.into_iter().map(|(settings, reason)| Refused {
@@ -236,17 +268,6 @@ impl<'a> Job<'a> {
 }
 
 impl<'a> Choice<'a> {
-    /// The same choice on another target, if that has the same program and runs its dots alike.
-    pub fn repeat_for(&self, source: &'a Source<'a>) -> Option<Self> {
-        let [own, others] = [self.source, source].map(|source| {
-            let atoms = self.candidate.draft.products.iter().map(|product| product.atom(source.target));
-            (source.kernel.program.to_string(), atoms.map(|atom| Some(atom?.products_per_cycle)).collect_vec())
-        });
-        let candidate =
-            (own == others).then(|| Candidates::list(source, &self.candidate.schedule.into()))?.legal.pop()?;
-        Some(Self { tiling: self.tiling, source, candidate })
-    }
-
     /// Estimated cycles of a launch in which every size is `size`.
     fn time(&self, size: i64) -> f64 {
         let signature = &self.source.kernel.signature;
