@@ -34,20 +34,20 @@ pub trait Operation: Clone + std::fmt::Debug {
     fn has_effect(&self) -> bool;
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Program<Op, Type> {
     pub types: Vec<Type>,
     pub body: Block<Op>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Block<Op> {
     pub params: Vec<Value>,
     pub insts: Vec<Inst<Op>>,
     pub yields: Vec<Value>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Inst<Op> {
     pub kind: Kind<Op>,
     pub args: Vec<Value>,
@@ -55,7 +55,7 @@ pub struct Inst<Op> {
     pub span: Span,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub enum Kind<Op> {
     Op(Op),
     /// Arguments: `start`, `end`, then the initial carried values. The block takes the index, which rises by one,
