@@ -25,7 +25,7 @@ pub enum Element {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("unknown type `{0}`; the types are {known}", known = Element::ALL.map(|element| element.to_string()).join(", "))]
+#[error("unknown type `{0}`; the types are {known}", known = Element::ALL.map(Element::name).join(", "))]
 pub struct UnknownElement(String);
 
 impl Element {
@@ -46,6 +46,26 @@ impl Element {
         Self::Bf16,
         Self::F32,
     ];
+
+    const fn name(self) -> &'static str {
+        match self {
+            Self::Bool => "bool",
+            Self::I4 => "i4",
+            Self::U4 => "u4",
+            Self::I8 => "i8",
+            Self::U8 => "u8",
+            Self::I32 => "i32",
+            Self::U32 => "u32",
+            Self::I64 => "i64",
+            Self::E2m1 => "e2m1",
+            Self::E4m3 => "e4m3",
+            Self::E5m2 => "e5m2",
+            Self::E8m0 => "e8m0",
+            Self::F16 => "f16",
+            Self::Bf16 => "bf16",
+            Self::F32 => "f32",
+        }
+    }
 
     /// Width in a tensor, where an element takes at least a byte.
     pub const fn bytes(self) -> usize {
@@ -78,7 +98,7 @@ impl Element {
 
 impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        f.pad(self.name())
     }
 }
 
@@ -86,6 +106,6 @@ impl FromStr for Element {
     type Err = UnknownElement;
 
     fn from_str(name: &str) -> Result<Self, UnknownElement> {
-        Self::ALL.into_iter().find(|element| element.to_string() == name).ok_or_else(|| UnknownElement(name.to_owned()))
+        Self::ALL.into_iter().find(|element| element.name() == name).ok_or_else(|| UnknownElement(name.to_owned()))
     }
 }

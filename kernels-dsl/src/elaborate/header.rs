@@ -2,7 +2,7 @@
 
 use super::memory::View;
 use super::values::Val;
-use super::{Checked, Choices, Elaborator, reported};
+use super::{Checked, Choices, Elaborator, Variable, reported};
 use crate::diagnostics::error;
 use crate::ir::{BinaryOp, Op, Type};
 use crate::limits;
@@ -153,7 +153,8 @@ impl<'m> Elaborator<'m> {
     pub(super) fn header(&mut self, kernel: &'m Kernel, choices: &Choices, tiling: &Tiling) -> Checked<bool> {
         self.parameters(kernel, choices)?;
         for name in kernel.tunes.iter().flat_map(|tune| &tune.names) {
-            self.declare(&name.text, Val::Int(tiling[&name.text]));
+            let value = Val::Int(tiling[&name.text]);
+            self.variables.push(Variable { name: &name.text, value, mutable: false, tuned: true });
         }
         for line in &kernel.header {
             match line {

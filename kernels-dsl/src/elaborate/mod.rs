@@ -21,6 +21,7 @@ use crate::ssa::{Span, Value};
 use crate::syntax::ast;
 use crate::{ir, limits};
 use emitter::Emitter;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use values::Val;
 use warploom_types::{ParamId, Signature};
@@ -49,15 +50,21 @@ pub fn kernel(
     Ok(ir::Kernel { name: tree.name.text.clone(), signature: done.signature, grid, program })
 }
 
-/// Gives nothing if `where` rules the configuration out.
-pub fn signature(
-    library: &Library,
-    tree: &ast::Kernel,
-    choices: &Choices,
-    tiling: &Tiling,
-) -> Result<Option<Signature>, Failure> {
+/// What the `where` lines say of a configuration.
+pub enum Verdict {
+    Admitted(Signature),
+    RuledOut,
+    /// No `tune` constant had a part in it, so no other tiling would fare better.
+    RuledOutAtAnyTiling,
+}
+
+pub fn verdict(library: &Library, tree: &ast::Kernel, choices: &Choices, tiling: &Tiling) -> Result<Verdict, Failure> {
     let (admitted, done) = Elaborator::run(library, |own| own.header(tree, choices, tiling))?;
-    Ok(admitted.then_some(done.signature))
+    Ok(match (admitted, done.has_read_tiling.get()) {
+        (true, _) => Verdict::Admitted(done.signature),
+        (false, true) => Verdict::RuledOut,
+        (false, false) => Verdict::RuledOutAtAnyTiling,
+    })
 }
 
 /// For each `tune` group, each option's values.
@@ -86,6 +93,7 @@ struct Elaborator<'m> {
     /// Those of the innermost call, oldest first.
     variables: Vec<Variable<'m>>,
     calls: Vec<Call>,
+    has_read_tiling: Cell<bool>,
     /// Counts stores and assignments, to tell a statement that does nothing.
     effects: usize,
     steps: usize,
@@ -99,6 +107,8 @@ struct Variable<'m> {
     name: &'m str,
     value: Val<'m>,
     mutable: bool,
+    /// Whether it is a `tune` constant.
+    tuned: bool,
 }
 
 struct Call {
@@ -125,6 +135,7 @@ impl<'m> Elaborator<'m> {
             in_grid: false,
             variables: Vec::new(),
             calls: Vec::new(),
+            has_read_tiling: Cell::new(false),
             effects: 0,
             steps: 0,
             depth: 0,
@@ -192,11 +203,13 @@ impl<'m> Elaborator<'m> {
     }
 
     fn declare(&mut self, name: &'m str, value: Val<'m>) {
-        self.variables.push(Variable { name, value, mutable: false });
+        self.variables.push(Variable { name, value, mutable: false, tuned: false });
     }
 
     fn variable(&self, name: &str) -> Option<usize> {
-        self.variables.iter().rposition(|variable| variable.name == name)
+        let slot = self.variables.iter().rposition(|variable| variable.name == name)?;
+        self.has_read_tiling.update(|earlier| earlier || self.variables[slot].tuned);
+        Some(slot)
     }
 
     /// Runs `work`, then forgets the variables that it declared.

@@ -98,7 +98,7 @@ impl<'m> Elaborator<'m> {
                 Err(shared.at(name.span).help("declare it inside `grid`"))
             }
             (Pattern::Name { name, mutable }, value) => {
-                self.variables.push(Variable { name: &name.text, value, mutable: *mutable });
+                self.variables.push(Variable { name: &name.text, value, mutable: *mutable, tuned: false });
                 Ok(())
             }
             (Pattern::Tuple(patterns, _), Val::Tuple(parts)) if patterns.len() == parts.len() => {

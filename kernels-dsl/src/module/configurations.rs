@@ -3,8 +3,9 @@
 use super::loader::{Library, defined_twice};
 use super::{Specialization, Tiling};
 use crate::diagnostics::{Error, error};
+use crate::elaborate::{self, Verdict};
+use crate::limits;
 use crate::syntax::ast::{Generic, Kernel, Name, Param, ParamKind};
-use crate::{elaborate, limits};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub fn list(library: &Library, kernel: &Kernel) -> Result<Vec<Specialization>, Vec<Error>> {
@@ -111,8 +112,11 @@ fn admitted_tilings(
     let all = product(&groups).into_iter().map(|picked| names().zip(picked.into_iter().flatten().copied()).collect());
     let (mut admitted, mut shared) = (Vec::new(), None);
     for tiling in distinct(all) {
-        let signature = elaborate::signature(library, kernel, choices, &tiling).map_err(|failure| failure.errors)?;
-        let Some(signature) = signature else { continue };
+        let signature = match elaborate::verdict(library, kernel, choices, &tiling).map_err(|failure| failure.errors)? {
+            Verdict::Admitted(signature) => signature,
+            Verdict::RuledOut => continue,
+            Verdict::RuledOutAtAnyTiling => break,
+        };
         if *shared.get_or_insert_with(|| signature.clone()) != signature {
             let varying = error(format!("a `require` of `{}` depends on a `tune` constant", kernel.name.text));
             return Err(vec![*varying.at(kernel.name.span).help("every tiling must accept the same arguments")]);

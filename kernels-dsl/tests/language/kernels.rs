@@ -31,6 +31,19 @@ fn where_prunes_and_tilings_keep_their_order() {
 }
 
 #[test]
+fn where_goes_on_past_a_tiling_that_it_rules_out() {
+    for condition in ["where B > 32;", "const TWICE = 2 * B; where TWICE > 64;", "let wide = || B > 32; where wide();"]
+    {
+        let source = format!(
+            "kernel k(out y: f32[N]) {{ tune B = 32 | 64; {condition} grid n in tiles(N, B) {{ y[n] = 1.0; }} }}"
+        );
+        let module = warploom_dsl::Module::parse("k.tile", &source).unwrap();
+        let sizes: Vec<_> = module.kernels()[0].configurations().map(|(_, tiling)| tiling["B"]).collect();
+        assert_eq!(sizes, [64], "{condition}");
+    }
+}
+
+#[test]
 fn the_type_of_an_absent_tensor_adds_no_specialisations() {
     let module = fixture("attention");
     let all = &module.kernels()[0].specializations;
