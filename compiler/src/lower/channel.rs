@@ -67,7 +67,7 @@ fn vector_elements(channel: &Channel) -> usize {
 }
 
 pub fn load_map(channel: &Channel) -> Argument {
-    tensor_map(&channel.load.window, &channel.layout, piece_rows(&channel.load.window) / sharers(channel))
+    tensor_map(&channel.load.window, &channel.layout, channel.load.box_rows() / sharers(channel))
 }
 
 impl Role<'_> {
@@ -130,7 +130,7 @@ impl Role<'_> {
             m.wait_mbarrier(empty, m.xor(phase, 1));
             m.arrive_expecting(full, channel.share.filled_bytes);
         }
-        let rows = piece_rows(&channel.load.window);
+        let rows = channel.load.box_rows();
         let own_rows =
             if channel.multicast { m.mul(m.special("cluster_ctarank"), rows / Cluster::BLOCKS) } else { m.int(0) };
         let (map, base) = (

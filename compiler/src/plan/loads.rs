@@ -2,6 +2,7 @@
 
 use super::{COPY_BYTES, Channel, Share, Source, stored_bytes};
 use crate::layout::SharedLayout;
+use crate::schedule::Cluster;
 use crate::tile::{TileIr, Tiles, behind_dots, is_input};
 use std::collections::BTreeSet;
 use warploom_dsl::ir::{Index, Op, Window};
@@ -94,6 +95,15 @@ impl Load {
         std::iter::once(&self.window).chain(&self.otherwise)
     }
 
+    /// The rows of one copy by the engine. A tall window goes in halves, each of which a cluster can share.
+    pub fn box_rows(&self) -> u32 {
+        let rows = piece_rows(&self.window);
+        let halves = rows > MOST_BOX_EXTENT
+            && spans(&self.window).count() == 2
+            && rows.is_multiple_of(2 * Cluster::BLOCKS * SWIZZLED_ROWS);
+        if halves { rows / 2 } else { rows }
+    }
+
     fn channel(&self, source: &Source, tile: Value) -> Result<Channel, &'static str> {
         let (ty, facts) = (source.kernel.program.type_of(tile), &source.facts);
         let (bytes, width) = (stored_bytes(ty.element), spans(&self.window).last().map_or(1, |(length, _)| length));
@@ -122,7 +132,7 @@ impl Load {
         let needs_threads = self.gathers
             || (facts.data(&self.operands) | facts.control(tile)).on_tiles
             || self.windows().any(|window| window.axes.len() > MOST_MAP_AXES)
-            || rows.max(layout.panel_elements()) > MOST_BOX_EXTENT;
+            || self.box_rows().max(layout.panel_elements()) > MOST_BOX_EXTENT;
         Ok(Channel { load: self.clone(), layout, needs_threads, multicast: false, ring: 0, share: Share::default() })
     }
 }

@@ -12,6 +12,9 @@ use warploom_types::Element;
 
 pub(super) const ROWS: usize = 0;
 pub(super) const COLUMNS: usize = 1;
+const MOST_INSTRUCTION_COLUMNS: u32 = 256;
+/// It ends on a panel of `b`, whichever way that lies.
+const FIRST_PART_COLUMNS: u32 = 192;
 const FRAGMENT_LANES: [(usize, u32); LANE_BITS] = [(COLUMNS, 2), (COLUMNS, 4), (ROWS, 1), (ROWS, 2), (ROWS, 4)];
 
 /// The products under the values that they give.
@@ -109,6 +112,11 @@ impl Product {
     /// The rows of one instruction of an asynchronous unit.
     pub fn band_rows(&self) -> u32 {
         self.accumulator.digits[LANE_BITS].step.map_or(0, |step| step.stride * WARPS_PER_GROUP)
+    }
+
+    /// The columns of the widest `wgmma`. A dot that is too wide for one takes two, which share `a`.
+    pub fn instruction_columns(&self) -> u32 {
+        if self.b.shape[1] > MOST_INSTRUCTION_COLUMNS { FIRST_PART_COLUMNS } else { self.b.shape[1] }
     }
 
     /// How many bands each warpgroup has.

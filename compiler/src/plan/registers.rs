@@ -68,7 +68,8 @@ impl RegisterBudget {
         let roomy = traded.into_iter().find(|&(consumer, _)| consumer >= needed + 2 * GRANULE);
         let traded = roomy.or(most).filter(|_| has_producer && at_entry < MOST_PER_THREAD);
         let in_warpgroups = draft.products.iter().filter(|product| product.unit == Unit::Warpgroup);
-        let widest = in_warpgroups.map(|product| product.b.shape[1] / 2 + INSTRUCTION_OVERHEAD).max().unwrap_or(0);
+        let widest =
+            in_warpgroups.map(|product| product.instruction_columns() / 2 + INSTRUCTION_OVERHEAD).max().unwrap_or(0);
         let may_spill = !schedule.streaming && at_entry == MOST_PER_THREAD && needed <= MOST_WITH_SPILLS;
         match traded.map_or(at_entry, |(consumer, _)| consumer) {
             limit if needed > limit && !may_spill => {

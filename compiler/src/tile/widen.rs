@@ -8,6 +8,8 @@ use warploom_types::Element;
 
 /// So many products of bytes add up exactly in f32.
 const MOST_BYTES_SUMMED_AS_FLOATS: u32 = 256;
+/// The sums of a wider dot would not fit a warpgroup's registers.
+const MOST_COLUMNS_IN_TWO_PARTS: u32 = 384;
 
 /// What runs a dot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +36,7 @@ pub fn unit_of(target: &Target, a: &Type, b: &Type, scales: Option<Scales>) -> U
     let (native, integer) = (has_atom && n <= 256, a.element.is_integer());
     match target.matrix_unit {
         MatrixUnit::Warpgroup if native && fits(64, if integer { 16 } else { 8 }) => Unit::Warpgroup,
+        MatrixUnit::Warpgroup if has_atom && n <= MOST_COLUMNS_IN_TWO_PARTS && fits(128, 16) => Unit::Warpgroup,
         MatrixUnit::TensorMemory if native && if scales.is_some() { fits(128, 32) } else { fits(64, 16) } => {
             Unit::TensorMemory
         }

@@ -62,6 +62,14 @@ fn unaligned_rows_are_shifted_out_of_vectors_inside_their_tensor() {
 }
 
 #[test]
+fn a_wide_dot_takes_two_instructions_and_a_tall_load_two_copies() {
+    let variants = Some("(schedule: (streaming: true, cluster: Off)), (schedule: (cluster: Along(0)))");
+    let bundle = Case { targets: "sm90", variants, ..dots("two_parts", "M=136 N=600 K=72") }.check();
+    let code = ptx(&bundle, "sm90");
+    assert!(["m64n192k16", "m64n160k16", "cp.async.bulk.tensor"].iter().all(|part| code.contains(part)));
+}
+
+#[test]
 fn single_elements_are_not_shifted() {
     dots("wide", "M=64 K=33").check();
 }

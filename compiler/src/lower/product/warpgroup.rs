@@ -12,18 +12,24 @@ impl Role<'_> {
     pub(super) fn start_in_warpgroup(&self, product: &Product, args: &[Tile]) -> Held {
         let (a, b) = self.panels(product, args, BAND_ROWS);
         let (n, bands, order) = (product.b.shape[1], product.starts(0, BAND_ROWS), product.fragment_order());
-        let mut products = Vec::new();
+        let (width, mut products) = (product.instruction_columns(), Vec::new());
         for k in product.k_steps() {
-            for (band, &row) in bands.iter().enumerate() {
+            for (band, &row) in (0..).zip(&bands) {
                 let a = match &a {
                     Some(panels) => MatrixOperand::Shared(panels.descriptor(row, k)),
                     None => MatrixOperand::Registers(product.a_fragment(args[0], row, k)),
                 };
-                products.push(WarpgroupProduct { band, a, b: b.descriptor(0, k), accumulate: k > 0 || args.len() > 2 });
+                products.extend((0..n).step_by(width as usize).map(|column| WarpgroupProduct {
+                    first_sum: (band * n + column) as usize / 2,
+                    columns: width.min(n - column),
+                    a,
+                    b: b.descriptor(column, k),
+                    accumulate: k > 0 || args.len() > 2,
+                }));
             }
         }
         let sums: Option<Vec<Value>> =
             args.get(2).map(|sums| order.iter().map(|&register| sums.held[register]).collect());
-        in_register_order(order, self.m.start_warpgroup_products(product.types(), n, &products, sums.as_deref()))
+        in_register_order(order, self.m.start_warpgroup_products(product.types(), &products, sums.as_deref()))
     }
 }

@@ -55,8 +55,9 @@ pub enum MatrixOperand {
 
 /// One `wgmma` of 64 rows.
 pub struct WarpgroupProduct {
-    /// Which 64 rows of the accumulator.
-    pub band: usize,
+    /// Where its part of the accumulator starts. It has a register for every two columns.
+    pub first_sum: usize,
+    pub columns: u32,
     pub a: MatrixOperand,
     pub b: Descriptor,
     pub accumulate: bool,
@@ -75,17 +76,15 @@ impl Emitter {
         self.asm(text, Effect::Collective, &[a, b, sum].concat(), &vec![self.register_of(sum[0]); sum.len()])
     }
 
-    /// Starts `products`, `n` columns wide, as one group, and gives the accumulator in flight. With no `accumulator`,
-    /// the first product of each band must not accumulate.
+    /// Starts `products` as one group, and gives the accumulator in flight. With no `accumulator`,
+    /// the first product of each part must not accumulate.
     pub fn start_warpgroup_products(
         &self,
         types: MatrixTypes,
-        n: u32,
         products: &[WarpgroupProduct],
         accumulator: Option<&[Value]>,
     ) -> Vec<Value> {
-        let band_registers = n as usize / 2;
-        let results = products.iter().map(|product| product.band + 1).max().unwrap_or(0) * band_registers;
+        let results = products.iter().map(|own| own.first_sum + own.columns as usize / 2).max().unwrap_or(0);
         let mut args: Vec<Value> = Vec::new();
         let mut operand = |value: Value| {
             results
@@ -112,7 +111,7 @@ impl Emitter {
             };
             let b = describe(&product.b, "b", operand(product.b.base));
             let (k, suffix, accumulate) = (types.k(), types.suffix(), u8::from(product.accumulate));
-            let sums = operand_list(product.band * band_registers, band_registers);
+            let (n, sums) = (product.columns, operand_list(product.first_sum, product.columns as usize / 2));
             write!(text, "\n\twgmma.mma_async.sync.aligned.m64n{n}k{k}.{suffix} {sums}, {a}, {b}, {accumulate}{tail};")
                 .expect("strings grow");
         }
