@@ -43,7 +43,8 @@ struct Load {
     l2: f64,
     /// Time that a warp waits whatever else runs.
     latency: f64,
-    streams: bool,
+    /// How often it waits for a stream: less than once in a loop that has others as alternatives.
+    streams: f64,
     /// Whether some slots can be refilled while warps read others.
     staggers: bool,
 }
@@ -75,7 +76,7 @@ impl Work {
         // Persistent blocks get their instances by turns, however long each takes.
         let unevenness = if schedule.persistent && self.uneven && !schedule.longest_first { 1.15 } else { 1.0 };
         // With one slot, the next instance's first tile cannot be on its way before this one is done with it.
-        let reload = if self.load.streams && schedule.outer_depth == 1 {
+        let reload = if self.load.streams > 0.0 && schedule.outer_depth == 1 {
             MEMORY_LATENCY / f64::from(schedule.blocks_per_sm)
         } else {
             0.0
@@ -115,7 +116,7 @@ impl Load {
         };
         let depth = f64::from(if in_loop { schedule.depth } else { schedule.outer_depth });
         let depth = if self.staggers { depth.max(STAGGERED_DEPTH) } else { depth };
-        let refill = if self.streams { (MEMORY_LATENCY + alone) / depth } else { 0.0 };
+        let refill = if self.streams > 0.0 { (MEMORY_LATENCY * self.streams + alone) / depth } else { 0.0 };
         // A soft maximum, since resources that are nearly full get in each other's way.
         let limits = [self.matrix, self.arithmetic, self.shared, self.l2, alone / blocks, refill / blocks];
         let busiest = limits.iter().map(|cycles| cycles.powi(6)).sum::<f64>().powf(1.0 / 6.0);
@@ -150,7 +151,13 @@ impl Meter<'_> {
                 Kind::If(arms) if block.insts[..at].last().and_then(Inst::op) == Some(&Op::Vote) => {
                     self.block(&arms[0], share * RARE_SHARE, work)
                 }
-                Kind::If(arms) => arms.iter().for_each(|arm| self.block(arm, share / 2.0, work)),
+                Kind::If(arms) => {
+                    let earlier = work.loops.len();
+                    arms.iter().for_each(|arm| self.block(arm, share / 2.0, work));
+                    if arms.iter().all(|arm| arm.any(&|inner| matches!(inner.kind, Kind::For(_)))) {
+                        work.loops[earlier..].iter_mut().for_each(|(_, body)| body.load.streams /= 2.0);
+                    }
+                }
                 Kind::For(body) => {
                     let mut inner = Work::default();
                     self.block(body, share, &mut inner);
@@ -231,7 +238,7 @@ impl Meter<'_> {
                 let channel = &self.draft.channels[*channel];
                 let bytes = share * f64::from(channel.layout.bytes());
                 load.l2 += bytes / l2_rate * if channel.multicast { MULTICAST_SHARE } else { 1.0 };
-                (load.shared, load.streams) = (load.shared + bytes / SHARED_BYTES_PER_CYCLE, true);
+                (load.shared, load.streams) = (load.shared + bytes / SHARED_BYTES_PER_CYCLE, 1.0);
             }
             Op::Start(product) => self.product(&self.draft.products[*product], share, load),
             Op::Tile(tile) if tile.tensor().is_some() => {
@@ -245,8 +252,11 @@ impl Meter<'_> {
                 load.l2 += bytes() / l2_rate * if is_narrow { NARROW_STORE_COST } else { 1.0 };
             }
             Op::Read | Op::Write | Op::Exchange(_) | Op::Convert(Conversion::Shared) => {
-                (load.shared, load.arithmetic) =
-                    (load.shared + bytes() / SHARED_BYTES_PER_CYCLE, load.arithmetic + issue / 2.0);
+                // An access takes a cycle however few bytes it moves, as where each thread decodes single codes.
+                let run = tiles().map(|ty| ty.layout().run()).max().unwrap_or(1);
+                let accesses = if *op == Op::Read { issue * f64::from(WARPS_PER_GROUP) / f64::from(run) } else { 0.0 };
+                load.shared += accesses.max(bytes() / SHARED_BYTES_PER_CYCLE);
+                load.arithmetic += issue / 2.0;
                 load.latency += share * SYNCHRONIZATION_LATENCY;
             }
             Op::Convert(Conversion::Shuffle { choosing_bits }) => {
