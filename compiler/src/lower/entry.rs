@@ -96,7 +96,7 @@ impl Context<'_> {
         if plan.schedule.turns {
             m.when(m.equal(group, self.groups() - 1), || self.pass_turn());
         }
-        self.run(&plan.compute);
+        self.with_aligned_copy(|context| context.run(&plan.compute));
         if plan.schedule.turns {
             m.when(m.equal(group, 0), || self.take_turn());
         }

@@ -1,6 +1,7 @@
 //! Each thread's own accesses to tensors. All are checked against the tensor's bounds, with 64-bit offsets.
 
 mod shifted;
+mod words;
 
 use super::numbers::{from_words, hold, to_words};
 use super::shared::VECTOR_BYTES;
@@ -210,14 +211,21 @@ impl Role<'_> {
             None => load(coordinates, layout, 1),
         };
         let longest = self.longest_run(window, layout);
+        // A product's tiles lie mostly inside their rows. Other kernels take whole rows, which vectors would overrun.
+        let in_words = self.plan.draft.products.is_empty();
+        let can_shift = || match in_words {
+            true => self.can_load_words(window, coordinates, layout, longest),
+            false => self.can_shift(window, coordinates, layout, longest),
+        };
         let shifted = || {
-            let words = self.load_shifted(window, coordinates, layout, longest);
+            let words = match in_words {
+                true => self.load_words(window, coordinates, layout, longest),
+                false => self.load_shifted(window, coordinates, layout, longest),
+            };
             from_words(m, element, stored_bytes(element) * 8, &words, layout.count())
         };
         let held = self.with_best_run(window, coordinates, layout, |run| match run {
-            1 => m.branch(self.can_shift(window, coordinates, layout, longest), |shifts| {
-                hold(m, element, if shifts { shifted() } else { singly() })
-            }),
+            1 => m.branch(can_shift(), |shifts| hold(m, element, if shifts { shifted() } else { singly() })),
             _ => hold(m, element, load(coordinates, layout, run)),
         });
         if ty.is_scalar() {

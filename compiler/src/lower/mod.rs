@@ -3,6 +3,7 @@
 //! A tile in registers becomes the values that one thread holds, in its layout's order; types narrower than a word stay
 //! packed. A tile in shared memory becomes its address, and for a slot of a ring the slot's number too.
 
+mod aligned;
 mod bytes;
 mod channel;
 mod elementwise;
@@ -29,7 +30,7 @@ use threads::Thread;
 use warploom_dsl::ir;
 use warploom_dsl::ssa::{Kind, Value};
 use warploom_runtime::manifest::Argument;
-use warploom_types::SizeExpr;
+use warploom_types::{ParamId, SizeExpr};
 
 /// Named barriers. 0 is the whole block's.
 const COMPUTE_BARRIER: u32 = 1;
@@ -51,6 +52,7 @@ pub fn function(plan: &Plan, name: &str, all_aligned: bool) -> (Function, Vec<Ar
         waited: None,
         renewed: None,
         all_aligned,
+        known_aligned: &[],
     });
     let arguments = arguments.into_inner();
     let target = plan.source.target;
@@ -99,11 +101,13 @@ struct Context<'a> {
     /// Made anew for each instance, where what follows from strides must not be kept from one to the next.
     renewed: Option<Value>,
     all_aligned: bool,
+    /// Tensors that a branch has found to be aligned, if they are given.
+    known_aligned: &'a [ParamId],
 }
 
 impl Context<'_> {
     fn argument(&self, argument: Argument) -> Value {
-        if self.all_aligned && matches!(argument, Argument::Aligned(_)) {
+        if matches!(argument, Argument::Aligned(tensor) if self.all_aligned || self.known_aligned.contains(&tensor)) {
             return self.m.int(1);
         }
         let register = register_of(self.plan, &argument).unwrap_or(Register::I64);

@@ -26,6 +26,24 @@ fn any_width_is_computed() {
 }
 
 #[test]
+fn unaligned_rows_come_in_words_unless_a_run_straddles_their_end() {
+    let fill = |_: &str, element, shape: &[usize]| HostTensor::from_fn(element, shape, |at| (at % 2039) as f64);
+    for settings in ["R=19 C=1101 shift=0", "R=3 C=1024 shift=3", "R=3 C=1025 shift=-8", "R=3 C=513 shift=1"] {
+        let bundle = Case { fill, variants: Some("(schedule: (warps: 4))"), ..tiles("long_rows", settings) }.check();
+        assert!(ptx(&bundle, "sm80").contains("ld.global.nc.u32"));
+    }
+}
+
+#[test]
+fn a_short_kernel_has_a_body_for_aligned_calls_and_one_for_others() {
+    for settings in ["R=11 C=200", "R=11 C=201"] {
+        let bundle = Case { variants: Some("(schedule: (warps: 4))"), ..tiles("optional_sum", settings) }.check();
+        // Each body stores a thread's eight elements as two vectors.
+        assert_eq!(ptx(&bundle, "sm80").matches("st.global.v4").count(), 4);
+    }
+}
+
+#[test]
 fn every_type_widens_to_f32() {
     Case { fill: bit_patterns, ..tiles("widen", "N=65536") }.check();
 }

@@ -18,7 +18,6 @@ impl Role<'_> {
         };
         // The code pays only in a product's variant for unaligned views, and on tiles that move along their rows.
         let pays = !self.plan.schedule.streaming
-            && !self.plan.draft.products.is_empty()
             && layout.shape.len() > 1
             && run > 1
             && run * bytes >= LEAST_VECTOR_BYTES

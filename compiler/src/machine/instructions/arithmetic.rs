@@ -26,6 +26,11 @@ impl Emitter {
         self.pure(format!("prmt.b32 $0, $1, $2, {selector:#x};"), &[low, high], I32)
     }
 
+    /// The same, by a selector that is known only at run time.
+    pub fn pick_bytes(&self, low: Value, high: Value, selector: Value) -> Value {
+        self.pure("prmt.b32 $0, $1, $2, $3;", &[low, high, selector], I32)
+    }
+
     /// The low word of a pair that is shifted right by `bits` modulo 32.
     pub fn shift_pair(&self, low: Value, high: Value, bits: Value) -> Value {
         self.pure("shf.r.wrap.b32 $0, $1, $2, $3;", &[low, high, bits], I32)
