@@ -173,9 +173,13 @@ fn awq(rig: &Rig, x: View, n: usize, group_size: usize, element: Element) -> (Ge
 #[test]
 fn awq_products() {
     on_each_device(|rig| {
-        for ([m, n, k], group, element) in
-            [([70, 136, 192], 64, Bf16), ([3, 24, 288], 32, F16), ([1, 24, 2176], 128, Bf16), ([2, 9, 40], 40, F16)]
-        {
+        for ([m, n, k], group, element) in [
+            ([70, 136, 192], 64, Bf16),
+            ([360, 8, 64], 64, Bf16),
+            ([3, 24, 288], 32, F16),
+            ([1, 24, 2176], 128, Bf16),
+            ([2, 9, 40], 40, F16),
+        ] {
             let (call, want) = awq(rig, rig.random(element, &[m, k]), n, group, element);
             check(rig, &call, Layout::Padded, &want, 4.0);
         }
