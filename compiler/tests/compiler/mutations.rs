@@ -123,7 +123,8 @@ fn check(kernel: &str, sizes: &str, target: &str, schedule: &str) {
     let variants = format!("(schedule: (persistent: true, blocks_per_sm: 1, {schedule}))");
     let source = include_str!("kernels/synchronised.tile");
     let case = Case { source, kernel, targets: target, variants: Some(&variants), ..Case::default() };
-    let options = Options { aligned_only: true, ..case.options() };
+    // A launch would run only one of a short kernel's two bodies.
+    let options = Options { all_aligned: true, ..case.options() };
     let bundle = compile(&case.module(), &options).unwrap_or_else(|error| panic!("{error}"));
     let (original, manifest) = (ptx(&bundle, target), bundle.manifest());
     let variant = &manifest.kernels[0].specializations[0].variants[0];

@@ -16,7 +16,8 @@ fn selects_give_the_same_whichever_warps_take_the_branch() {
         let source = include_str!("kernels/rare.tile");
         let bundle = Case { source, kernel, settings, targets: "sm80", fill: few_large, ..Case::default() }.check();
         for module in bundle.module_names() {
-            assert_eq!(bundle.ptx(module).unwrap().matches("vote.sync.any").count(), hints, "{kernel}");
+            // Once in the body for aligned calls, and once in the other.
+            assert_eq!(bundle.ptx(module).unwrap().matches("vote.sync.any").count(), 2 * hints, "{kernel}");
         }
     }
 }
