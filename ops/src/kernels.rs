@@ -107,6 +107,7 @@ stock_kernels! {
     TileBytes = "tile_bytes",
     UntileBytes = "untile_bytes",
     EncodeInt8Rows = "encode_int8_rows",
+    EncodeShortInt8Rows = "encode_short_int8_rows",
     SetScale = "set_scale",
     RaiseInt8Scale = "raise_int8_scale",
     EncodeInt8 = "encode_int8",

@@ -210,6 +210,15 @@ def test_int8_divides_bf16_fractions_by_each_other_exactly(device):
     assert_same(codes, int8(x, scales.cpu()))
 
 
+@pytest.mark.parametrize("seed", [0, 7])
+def test_short_int8_rows_do_not_depend_on_how_many_there_are(device, seed):
+    x = torch.randn(2049, 40).bfloat16().to(device)
+    x[1, 3], x[2, 5] = torch.nan, torch.inf
+    few, many = (warploom.quantize_int8_rowwise(rows, stochastic_rounding=seed) for rows in (x[:9], x))
+    for own, other in zip(few, many, strict=True):
+        assert_same(own, other[:9].cpu())
+
+
 @pytest.mark.parametrize("scale", [0.013, 1e-30, -2.0, 1e6])
 def test_int8_under_a_given_scale(device, scale):
     x = wide_ranging(device, 4, 33, torch.float16)

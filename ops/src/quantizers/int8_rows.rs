@@ -11,6 +11,11 @@ use warploom_runtime::Element::{F32, I8};
 use warploom_runtime::TensorView;
 use warploom_types::MAX_SIZE;
 
+/// `COLUMNS` of `int8_codes.tile`.
+const SHORT_ROW: usize = 256;
+/// More would take several waves of `encode_short_int8_rows`, which keeps little in flight.
+const MOST_SHORT_ROWS: usize = 2048;
+
 /// As [`QuantizeInt8Tensorwise`](crate::QuantizeInt8Tensorwise) for each row of `convrot(input_act(x))`.
 ///
 /// The outputs are `q`, i8 `[.., K]`, and `scale`, f32 `[.., 1]`. What is quantized has been rounded to the type of
@@ -147,7 +152,9 @@ impl Operator for QuantizeInt8Rowwise<'_> {
         }
         let mut seed = seeds(self.stochastic_rounding);
         each_run_of_rows([scale, q, self.x], &mut |[scale, q, x]| {
-            launch(StockKernel::EncodeInt8Rows, &[x.into(), seed(), q.into(), scale.index(2, 0)?.into()])
+            let is_short = x.shape()[2] <= SHORT_ROW && x.shape()[0] * x.shape()[1] <= MOST_SHORT_ROWS;
+            let kernel = if is_short { StockKernel::EncodeShortInt8Rows } else { StockKernel::EncodeInt8Rows };
+            launch(kernel, &[x.into(), seed(), q.into(), scale.index(2, 0)?.into()])
         })
     }
 }
