@@ -12,8 +12,8 @@ from .clocks import Call, Clock, device_time, wall_time
 from .results import Comparison, Entry
 
 #: The card's clock drifts with its power draw, so every implementation gets a turn in each round.
-#: About 0.7 s into a heavy load it dips by a tenth, for up to two rounds, and the median must outvote those.
-ROUNDS = 5
+#: Under a heavy load it dips by a tenth about once a second, for up to two rounds, and the median must outvote those.
+ROUNDS = 11
 SAMPLED_ROWS = 48
 #: What an H100 reaches in a millisecond: bytes copied, and operations of its matrix units by the bits of an operand.
 COPY_RATE, MATRIX_RATES = 2.97e9, {16: 867e9, 8: 1721e9}
@@ -61,6 +61,7 @@ class Case:
     error_limit: float
     operations: float | None = None
     clock: Clock = device_time
+    rounds: int = ROUNDS
     #: Timed like peers, but their results are not compared.
     yardsticks: dict[str, Call] = field(default_factory=dict)
     shows_memory: bool = False
@@ -90,7 +91,7 @@ def compare(case: Case, setting: Setting) -> Comparison:
         peers.append(Entry(name))
         turns.append((peers[-1], yardstick))
     clock = case.clock if setting.is_real else wall_time
-    for turn in range(ROUNDS if setting.is_real else 1):
+    for turn in range(case.rounds if setting.is_real else 1):
         first = turn % len(turns)
         for entry, call in turns[first:] + turns[:first]:
             if not entry.failure:

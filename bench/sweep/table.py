@@ -11,8 +11,8 @@ from ..harness import Case, Setting
 
 #: By name. One whose name ends in "f16" is run in that type, and "tiny" is the only one that the simulator runs.
 Shapes = dict[str, tuple[int, ...]]
-#: The cases are many, so their rounds are short.
-ROUND_MILLISECONDS = 8
+#: The cases are many, so their rounds are few and short.
+ROUNDS, ROUND_MILLISECONDS = 5, 8
 #: Longer than any call keeps the host busy, so that only the GPU's time counts.
 IDLE_CYCLES = 600_000
 
@@ -27,6 +27,5 @@ def swept(
             made = make(replace(setting, dtype=torch.float16) if name.endswith("f16") else setting, *shape)
             for case in [made] if isinstance(made, Case) else made:
                 workload = f"{kind}{kind and ', '}{name}: {case.workload}"
-                yield replace(
-                    case, workload=workload, clock=clock, shows_memory=case.shows_memory or name == "ten times"
-                )
+                shows_memory = case.shows_memory or name == "ten times"
+                yield replace(case, workload=workload, clock=clock, rounds=ROUNDS, shows_memory=shows_memory)
